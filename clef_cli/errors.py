@@ -1,0 +1,90 @@
+"""The one error type, and the helpers that word its messages."""
+
+import difflib
+import importlib.util
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+# C0 and C1 controls, line separators, direction overrides, surrogates and the two characters that XML bans.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SHOWN_CHARACTERS = 80
+_SHOWN_ITEMS = 8
+
+
+class ClefError(Exception):
+    """Bad usage, bad input, or a file that could not be read or written.
+
+    `str(error)` is the whole message: the place, from the file inwards, then the problem.
+    """
+
+    def __init__(self, problem: str, *place: str) -> None:
+        super().__init__(problem, *place)
+        self.problem = problem
+        self.place = place
+
+    def __str__(self) -> str:
+        return printable(f"{', '.join(self.place)}: {self.problem}" if self.place else self.problem)
+
+    def at(self, *place: str) -> "ClefError":
+        """The same error, inside a wider place."""
+        return ClefError(self.problem, *place, *self.place)
+
+
+@contextmanager
+def at(*place: str) -> Iterator[None]:
+    """Say where any `ClefError` of the block happened."""
+    try:
+        yield
+    except ClefError as error:
+        raise error.at(*place) from error.__cause__
+
+
+@contextmanager
+def os_errors(verb: str, name: object) -> Iterator[None]:
+    """Turn the block's `OSError` into "cannot VERB NAME". A closed pipe is no error, and passes."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ClefError(f"cannot {verb} {name}: {error.strerror or error}") from error
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse, with the install command, unless an optional extra's modules are installed."""
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise ClefError(
+            f'{purpose} needs {" and ".join(missing)}. In a clone of the project, run: pip install ".[{extra}]"'
+        )
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that a terminal or a parser would act on written as escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def show(value: object) -> str:
+    """A value from a user's file, quoted and short enough for a message."""
+    if value is None or isinstance(value, bool):
+        return "nothing" if value is None else str(value).lower()
+    text = f"'{value}'" if isinstance(value, str) else repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+
+
+def show_all(values: Collection[object]) -> str:
+    """The first few of `values`, and how many more there are."""
+    shown = ", ".join(map(show, islice(values, _SHOWN_ITEMS)))
+    return f"{shown} and {len(values) - _SHOWN_ITEMS:,} more" if len(values) > _SHOWN_ITEMS else shown
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    """ "Did you mean ...?" for the nearest of `known`, with a space before it; empty if none is near."""
+    nearest = difflib.get_close_matches(name[:_SHOWN_CHARACTERS], list(islice(known, 10_000)), n=1)
+    return f" Did you mean {show(nearest[0])}?" if nearest else ""
+
+
+def count(number: int, noun: str) -> str:
+    """ "1 record", "2,000 records"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,54 @@
+"""What a head is given."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Result = TypeVar("Result")
+
+
+class Rows(Protocol):
+    """A [T, H] array that is handed over piece by piece, so that a long record is never held whole."""
+
+    def __len__(self) -> int: ...
+
+    def copy_to(self, out: Floats, start: int) -> None:
+        """Fill `out` with the rows from `start` on."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One record. Spans are half-open ranges of `hidden`'s rows."""
+
+    hidden: Rows  # [T, H]
+    types: Ints  # [Q], rows of the head's type_embedding
+    question_spans: Ints  # [Q, 2]
+    option_spans: Ints  # [O, 2]
+    option_counts: Ints  # [Q]
+    lexical: Floats  # [O, H], each option's mean lm_head row; empty for a head that uses none
+
+
+class Runner(Protocol):
+    """Runs independent tasks, on any threads, and returns their results in order."""
+
+    def __call__(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]: ...
+
+
+class Head(Protocol):
+    def __call__(self, batch: Sequence[Inputs], run: Runner) -> Floats:
+        """The logits [O] of every option in the batch, in order."""
+
+
+def first_rows(counts: Ints) -> Ints:
+    """Where each run of stacked rows starts."""
+    return np.cumsum(counts) - counts
+
+
+def split_rows(x: Floats, counts: Ints) -> list[Floats]:
+    """Views of each run of stacked rows."""
+    return [x[end - size : end] for size, end in zip(counts.tolist(), np.cumsum(counts).tolist(), strict=True)]

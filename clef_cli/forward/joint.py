@@ -1,0 +1,176 @@
+"""Clef's joint schema head. Attribute names are the checkpoint's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from clef_cli.forward.attention import Attention, Memory
+from clef_cli.forward.inputs import Floats, Inputs, Ints, Runner, first_rows
+from clef_cli.forward.layers import Feedforward, Linear, Norm, Tensors, cosine, gelu
+from clef_cli.forward.tokens import TokenEncoder
+
+
+@dataclass(frozen=True)
+class JointConfig:
+    hidden_size: int
+    width: int
+    routing_layers: int
+    layers: int
+    heads: int
+    feedforward: int
+
+
+@dataclass(frozen=True)
+class EvidenceLayer:
+    """Options read the normalised memory. They don't attend to each other."""
+
+    query_norm: Norm
+    attention: Attention  # with memory_norm folded in
+    feedforward_norm: Norm
+    feedforward: Feedforward
+
+    @classmethod
+    def load(cls, tensors: Tensors, name: str, heads: int) -> Self:
+        return cls(
+            Norm.load(tensors, f"{name}.query_norm"),
+            Attention.load(tensors, f"{name}.attention", heads).after(Norm.load(tensors, f"{name}.memory_norm")),
+            Norm.load(tensors, f"{name}.feedforward_norm"),
+            Feedforward.load(tensors, f"{name}.feedforward.0", f"{name}.feedforward.3"),
+        )
+
+    def __call__(self, r: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
+        r = r + self.attention.over(self.query_norm(r), counts, memories, run)
+        return r + self.feedforward(self.feedforward_norm(r))
+
+
+@dataclass(frozen=True)
+class FieldLayer:
+    """A record's questions read each other, then the memory as it is."""
+
+    norm1: Norm
+    norm2: Norm
+    norm3: Norm
+    self_attn: Attention
+    multihead_attn: Attention
+    feedforward: Feedforward
+
+    @classmethod
+    def load(cls, tensors: Tensors, name: str, heads: int) -> Self:
+        return cls(
+            Norm.load(tensors, f"{name}.norm1"),
+            Norm.load(tensors, f"{name}.norm2"),
+            Norm.load(tensors, f"{name}.norm3"),
+            Attention.load(tensors, f"{name}.self_attn", heads),
+            Attention.load(tensors, f"{name}.multihead_attn", heads),
+            Feedforward.load(tensors, f"{name}.linear1", f"{name}.linear2"),
+        )
+
+    def __call__(self, f: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
+        f = f + self.self_attn.among(self.norm1(f), counts)
+        f = f + self.multihead_attn.over(self.norm2(f), counts, memories, run)
+        return f + self.feedforward(self.norm3(f))
+
+
+class JointHead:
+    def __init__(self, config: JointConfig, tensors: Tensors) -> None:
+        self.encode_tokens = TokenEncoder.load(tensors)
+        self.question_projection = Linear.load(tensors, "question_projection")
+        self.global_projection = Linear.load(tensors, "global_projection")
+        self.option_question_projection = Linear.load(tensors, "option_question_projection")
+        self.option_context_projection = Linear.load(tensors, "option_context_projection")
+        self.option_lexical_projection = Linear.load(tensors, "option_lexical_projection")
+        self.type_embedding = tensors["type_embedding.weight"]
+        self.evidence_layers = [
+            EvidenceLayer.load(tensors, f"evidence_layers.{i}", config.heads) for i in range(config.routing_layers)
+        ]
+        self.layers = [FieldLayer.load(tensors, f"layers.{i}", config.heads) for i in range(config.layers)]
+        self.option_summary_norm = Norm.load(tensors, "option_summary_norm")
+        self.field_norm = Norm.load(tensors, "field_norm")
+        self.option_norm = Norm.load(tensors, "option_norm")
+        self.residual_scorer = Feedforward.load(tensors, "residual_scorer.0", "residual_scorer.3")
+        self.prior_scale, self.joint_scale, self.gate = effective_scalars(tensors).values()
+
+    def __call__(self, batch: Sequence[Inputs], run: Runner) -> Floats:
+        record_questions = np.array([len(record.question_spans) for record in batch])  # [B]
+        record_options = np.array([len(record.option_spans) for record in batch])  # [B]
+        question_options = np.concatenate([record.option_counts for record in batch])  # [Q]
+        record_of = np.repeat(np.arange(len(batch)), record_questions)  # [Q]
+        question_of = np.repeat(np.arange(len(question_options)), question_options)  # [O]
+
+        # Pool: the last token g [B, H], the questions q [Q, H] and the options' contexts c [O, H].
+        memories, means = self.encode_tokens([record.hidden for record in batch], _stacked_spans(batch), run)
+        g, q, c = np.split(means, [len(batch), len(batch) + len(question_options)])
+        lexical, lexical_of = _distinct_lexical(batch)
+
+        # Options r [O, W] gather evidence from the tokens.
+        r = self.option_context_projection(c)
+        r += self.option_lexical_projection(lexical)[lexical_of]
+        r += self.option_question_projection(q)[question_of]
+        for evidence_layer in self.evidence_layers:
+            r = evidence_layer(r, record_options, memories, run)
+
+        # Fields f [Q, W] start from a summary of their options.
+        f = self.question_projection(q)
+        f += self.option_summary_norm(_summarise(r, f[question_of], question_options))
+        f += self.global_projection(g)[record_of]
+        f += self.type_embedding[np.concatenate([record.types for record in batch])]
+        unnormalised = [Memory(memory.rows) for memory in memories]
+        for layer in self.layers:
+            f = layer(f, record_questions, unnormalised, run)
+
+        f, o = self.field_norm(f), self.option_norm(r)
+        prior = self.prior_scale * cosine(lexical[lexical_of], (q + g[record_of])[question_of], 1e-12)
+        joint = self.joint_scale * cosine(f[question_of], o, 1e-8) + self._residual(f, o, question_of)
+        return (prior + self.gate * joint).astype(np.float32)
+
+    def _residual(self, f: Floats, o: Floats, question_of: Ints) -> Floats:
+        """residual_scorer([f, o, f * o, |f - o|]). Rewrite: f's block of the first layer runs once per question."""
+        first, width, each = self.residual_scorer.up, f.shape[1], f[question_of]
+        hidden = Linear(first.weight[:, width:])(np.hstack([o, each * o, abs(each - o)]))
+        hidden += Linear(first.weight[:, :width], first.bias)(f)[question_of]
+        return self.residual_scorer.down(gelu(hidden))[:, 0]
+
+
+def effective_scalars(tensors: Tensors) -> dict[str, float]:
+    """The head's three scalars as the logits use them: two scales of at most 100, and a sigmoid gate."""
+    prior, joint, gate = (tensors[name].item() for name in ("prior_logit_scale", "joint_logit_scale", "residual_gate"))
+    return {
+        "prior_scale": math.exp(min(prior, math.log(100))),
+        "joint_scale": math.exp(min(joint, math.log(100))),
+        "gate": (1 + math.tanh(gate / 2)) / 2,
+    }
+
+
+def _stacked_spans(batch: Sequence[Inputs]) -> Ints:
+    """The spans [B + Q + O, 2] of last tokens, questions and options, as rows of the stacked states."""
+    lengths = np.array([len(record.hidden) for record in batch])
+    placed = list(zip(batch, first_rows(lengths), strict=True))
+    return np.concatenate(
+        [np.cumsum(lengths)[:, None] + [-1, 0]]
+        + [record.question_spans + first for record, first in placed]
+        + [record.option_spans + first for record, first in placed]
+    )
+
+
+def _distinct_lexical(batch: Sequence[Inputs]) -> tuple[Floats, Ints]:
+    """Rewrite: records of one schema share one lexical array, so it is projected once.
+
+    Returns the distinct arrays stacked [N, H], and each option's row among them [O].
+    """
+    distinct = {id(record.lexical): record.lexical for record in batch}
+    first = dict(zip(distinct, first_rows(np.array([len(rows) for rows in distinct.values()])), strict=True))
+    rows = [first[id(record.lexical)] + np.arange(len(record.lexical)) for record in batch]
+    return np.concatenate(list(distinct.values())), np.concatenate(rows)
+
+
+def _summarise(r: Floats, fields: Floats, counts: Ints) -> Floats:
+    """Each question's mean [Q, W] of its options r [O, W], weighted by softmax(r . field / sqrt(W))."""
+    starts = first_rows(counts)
+    scores = np.vecdot(r, fields) / math.sqrt(r.shape[1])
+    weights = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(counts))
+    weights /= np.add.reduceat(weights, starts).repeat(counts)
+    summaries: Floats = np.add.reduceat(weights[:, None] * r, starts)
+    return summaries

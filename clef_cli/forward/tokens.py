@@ -1,0 +1,102 @@
+"""The joint head's one pass over the hidden states, which is most of its work.
+
+With x = hidden_norm(h), the head needs memory_projection(x) for every token and the mean of x over a few
+spans. Rewrite: both are linear in `h * scale`, with `scale` each row's 1 / deviation, so x is never formed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from clef_cli.forward.attention import Memory
+from clef_cli.forward.inputs import Floats, Ints, Rows, Runner, first_rows, split_rows
+from clef_cli.forward.layers import NORM_EPS, Linear, Norm, Tensors, centre, inverse_deviation
+
+_BLOCK_TOKENS = 1024  # enough rows for a product at full rate, few enough to stay in cache
+
+
+@dataclass(frozen=True)
+class TokenEncoder:
+    hidden_norm: Norm
+    memory_projection: Linear  # with hidden_norm folded in
+
+    @classmethod
+    def load(cls, tensors: Tensors) -> Self:
+        hidden_norm = Norm.load(tensors, "hidden_norm")
+        return cls(hidden_norm, hidden_norm.fold_into(Linear.load(tensors, "memory_projection")))
+
+    def __call__(self, states: Sequence[Rows], spans: Ints, run: Runner) -> tuple[list[Memory], Floats]:
+        """Each record's memory, with the scale that a norm of it would apply, and the mean of x over each span.
+
+        The spans [N, 2] count rows of the records' stacked states. Their means are [N, H].
+        """
+        width, hidden_size = self.memory_projection.weight.shape
+        lengths = np.array([len(rows) for rows in states])
+        tokens = int(lengths.sum())
+        memory, memory_scale = np.empty((tokens, width), np.float32), np.empty(tokens, np.float32)
+
+        def encode(start: int, end: int) -> tuple[Ints, Floats]:
+            h = _stack(states, lengths, start, np.empty((end - start, hidden_size), np.float32))
+            scale = _norm_scale(h)
+            block = np.matmul(h, self.memory_projection.weight.T, out=memory[start:end])
+            block *= scale[:, None]
+            block += self.memory_projection.bias
+            memory_scale[start:end] = inverse_deviation(centre(block))
+            return _span_sums(h, scale, spans - start)
+
+        sums = np.zeros((len(spans), hidden_size), np.float32)
+        starts = range(0, tokens, _BLOCK_TOKENS)
+        for touched, part in run(partial(encode, start, min(start + _BLOCK_TOKENS, tokens)) for start in starts):
+            sums[touched] += part
+        means = centre(sums)
+        means /= np.diff(spans).astype(np.float32)
+        means *= self.hidden_norm.gain
+        means += self.hidden_norm.bias
+        return list(map(Memory, split_rows(memory, lengths), split_rows(memory_scale, lengths))), means
+
+
+def _stack(states: Sequence[Rows], lengths: Ints, start: int, out: Floats) -> Floats:
+    """Fill `out` with the records' stacked states from row `start` on."""
+    firsts = first_rows(lengths) - start
+    for record, begin, end in zip(*_overlaps(np.stack([firsts, firsts + lengths], 1), len(out)), strict=True):
+        states[record].copy_to(out[begin:end], begin - int(firsts[record]))
+    return out
+
+
+def _span_sums(h: Floats, scale: Floats, spans: Ints) -> tuple[Ints, Floats]:
+    """Which spans reach into this block, and the sum of `h * scale` over their rows in it."""
+    touched, begins, ends = _overlaps(spans, len(h))
+    sums = np.empty((len(touched), h.shape[1]), np.float32)
+    for out, begin, end in zip(sums, begins, ends, strict=True):
+        np.dot(scale[begin:end], h[begin:end], out=out)
+    return np.array(touched, np.int64), sums
+
+
+def _overlaps(spans: Ints, size: int) -> tuple[list[int], list[int], list[int]]:
+    """The spans that overlap [0, size), and where each begins and ends inside it."""
+    begins, ends = spans.clip(0, size).T
+    inside = np.flatnonzero(begins < ends)
+    return inside.tolist(), begins[inside].tolist(), ends[inside].tolist()
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _norm_scale(h: Floats) -> Floats:
+    """Each row's 1 / deviation, without centring h.
+
+    That is safe while a row's mean is below its deviation; in real states it is about a tenth. In other rows
+    both E[h^2] - E[h]^2 and the folded projection would cancel, so those are standardised in place, in float64.
+    """
+    size = h.shape[1]
+    mean = h @ np.full(size, 1 / size, np.float32)
+    variance = np.vecdot(h, h) / size - mean * mean
+    scale: Floats = 1 / np.sqrt(variance + NORM_EPS)
+    fragile = ~((mean * mean <= variance) & np.isfinite(variance))
+    if fragile.any():
+        rows = h[fragile].astype(np.float64)
+        rows -= rows.mean(-1, keepdims=True)
+        h[fragile] = rows * inverse_deviation(rows)[:, None]
+        scale[fragile] = 1
+    return scale
