@@ -128,7 +128,8 @@ class _Softmax(NamedTuple):
 
     def merge(self, other: "_Softmax") -> "_Softmax":
         top = np.maximum(self.top, other.top)
-        a, b = np.exp(self.top - top), np.exp(other.top - top)
+        a: Floats = np.exp(self.top - top)
+        b: Floats = np.exp(other.top - top)
         return _Softmax(top, a * self.total + b * other.total, a * self.mixed + b * other.mixed)
 
 

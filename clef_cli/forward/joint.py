@@ -12,6 +12,8 @@ from clef_cli.forward.inputs import Floats, Inputs, Ints, Runner, first_rows
 from clef_cli.forward.layers import Feedforward, Linear, Norm, Tensors, cosine, gelu
 from clef_cli.forward.tokens import TokenEncoder
 
+SCALARS = ("prior_logit_scale", "joint_logit_scale", "residual_gate")
+
 
 @dataclass(frozen=True)
 class JointConfig:
@@ -136,7 +138,7 @@ class JointHead:
 
 def effective_scalars(tensors: Tensors) -> dict[str, float]:
     """The head's three scalars as the logits use them: two scales of at most 100, and a sigmoid gate."""
-    prior, joint, gate = (tensors[name].item() for name in ("prior_logit_scale", "joint_logit_scale", "residual_gate"))
+    prior, joint, gate = (tensors[name].item() for name in SCALARS)
     return {
         "prior_scale": math.exp(min(prior, math.log(100))),
         "joint_scale": math.exp(min(joint, math.log(100))),

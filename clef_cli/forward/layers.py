@@ -125,4 +125,5 @@ def cosine(a: Floats, b: Floats, least_norm: float) -> NDArray[np.float64]:
         return products
 
     norm_a, norm_b = (np.maximum(np.sqrt(dot(x, x)), least_norm) for x in (a, b))
-    return dot(a, b) / (norm_a * norm_b)
+    cosines: NDArray[np.float64] = dot(a, b) / (norm_a * norm_b)
+    return cosines

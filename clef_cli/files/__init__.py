@@ -1,0 +1,1 @@
+"""JSON Lines, arrays, tensors and safe output. Nothing here knows about a model."""

@@ -1,0 +1,94 @@
+"""An array of floats at a known place in a file, and its exact conversion to float32."""
+
+import math
+import mmap
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clef_cli.errors import ClefError, os_errors
+from clef_cli.files.jsonl import LFS_POINTER
+
+BFLOAT16 = np.dtype("<u2")  # NumPy has no bfloat16, so here an unsigned integer stands for its bits
+
+_PIECE_VALUES = 1 << 17  # read and converted at a time, within the cache
+_PREFETCH_BYTES = 2 << 20  # the kernel ignores most of a larger request
+_IMPOSTORS = {
+    LFS_POINTER: "a Git LFS pointer, not the file itself. Run `git lfs pull`",
+    b"GGUF": "a GGUF file, whose tensors are quantised. Use the model's original safetensors files",
+    **{bytes([0x80, protocol]): "a pickle, which is never loaded" for protocol in (2, 3, 4, 5)},
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """No file is held open between calls, so any number of these can be alive."""
+
+    path: Path
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran: bool = False
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self, out: NDArray[np.float32], start: int = 0) -> None:
+        """Fill the contiguous `out` with the rows from `start` on."""
+        if self.fortran:
+            widen(self.map()[start : start + len(out)], out)
+            return
+        values = out.reshape(-1)
+        with os_errors("read", self.path), self.path.open("rb", buffering=0) as file:
+            file.seek(self.offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
+            buffer = values if self.dtype == np.float32 else np.empty(min(len(values), _PIECE_VALUES), self.dtype)
+            for at in range(0, len(values), max(1, len(buffer))):
+                piece = buffer[: len(values) - at]
+                rest = piece.view(np.uint8).data
+                while rest:
+                    if not (size := file.readinto(rest)):
+                        raise ClefError(f"{self.path} was cut short while it was being read.")
+                    rest = rest[size:]
+                if buffer is not values:
+                    widen(piece, values[at : at + len(piece)])
+
+    def map(self) -> NDArray[Any]:
+        """The array as stored. Only the pages that are touched are read."""
+        with os_errors("read", self.path), self.path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self.shape, self.dtype, mapped, self.offset, order="F" if self.fortran else "C")
+
+    def prefetch(self) -> None:
+        """Ask the system to start reading the array, so that the disk works while the processor does."""
+        if hasattr(os, "posix_fadvise") and self.end - self.offset > _PREFETCH_BYTES // 8:
+            with os_errors("read", self.path), self.path.open("rb", buffering=0) as file:
+                for start in range(self.offset, self.end, _PREFETCH_BYTES):
+                    os.posix_fadvise(file.fileno(), start, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
+
+
+def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Convert floats of any kind to float32. A bfloat16 is the top half of a float32."""
+    if values.dtype.kind == "u":
+        np.left_shift(values, 16, out=out.view(np.uint32), dtype=np.uint32)
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[...] = values
+    return out
+
+
+def all_finite(values: NDArray[np.float32]) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):  # the product is quick, and only overflow can fool it
+        return bool(np.isfinite(np.vdot(values, values)) or np.isfinite(values).all())
+
+
+def wrong_format(path: Path, start: bytes, expected: str) -> ClefError:
+    """Say what a file is, given that its first bytes are not those of `expected`."""
+    if not start:
+        return ClefError(f"{path} is empty; expected {expected}.")
+    found = next((what for magic, what in _IMPOSTORS.items() if start.startswith(magic)), f"not {expected}")
+    return ClefError(f"{path} is {found}.")

@@ -1,0 +1,1 @@
+"""What scoring, extraction and evaluation all speak: questions, field spellings, labels, a calibration."""

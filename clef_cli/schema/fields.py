@@ -1,0 +1,80 @@
+"""Reading single fields of a row."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from clef_cli.errors import ClefError, show
+from clef_cli.files.jsonl import Fields, Parser, Row, parse
+
+RecordId = str | int
+
+
+def pick(fields: Fields, *spellings: str) -> Any:
+    """The value of a field that has several spellings, or None. Two that disagree are an error."""
+    found, spelt = None, ""
+    for spelling in spellings:
+        if (value := fields.get(spelling)) is not None:
+            value = plain(value)
+            if found is not None and value != found:
+                raise ClefError(
+                    f"'{spelt}' and '{spelling}' are one field, but disagree: {show(found)}, {show(value)}."
+                )
+            found, spelt = value, spelling
+    return found
+
+
+def plain(value: Any) -> Any:
+    """An array or a tuple from a Python caller as a list."""
+    if isinstance(value, tuple):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def record_id(fields: Fields) -> RecordId | None:
+    value = fields.get("id")
+    if "record_id" in fields:  # 17 and "17" agree
+        pick({key: str(fields[key]) for key in ("id", "record_id") if fields.get(key) is not None}, "id", "record_id")
+        value = fields["record_id"] if value is None else value
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool) and -(1 << 63) <= int(value) < 1 << 64:
+        return int(value)
+    raise ClefError(f"'id' must be a string or a 64-bit integer, found {show(value)}.")
+
+
+class SeenIds:
+    """Keeps record ids unique. 17 and "17" are one id."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def add(self, identifier: RecordId, row: Row) -> None:
+        first = self._numbers.setdefault(str(identifier), row.number)
+        if first != row.number:
+            raise ClefError(f"duplicate id; it is also on {row.unit} {first}. Ids must be unique.")
+
+
+def record_place(row: Row, identifier: RecordId | None) -> tuple[str, ...]:
+    return row.place if identifier is None else (*row.place, f"record {show(identifier)}")
+
+
+def decoded(value: Any, parser: Parser = parse) -> Any:
+    """A field that may hold an object or an array as JSON text, as published data sets have them."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        return parser(value.encode(errors="replace"))
+    return value
+
+
+def mapping(value: Any, what: str) -> Fields:
+    if isinstance(value, dict | Mapping):
+        return value
+    raise ClefError(f"{what} must be an object, found {show(value)}.")
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is a finite number. True and false are not."""
+    if isinstance(value, bool) or not isinstance(value, float | int | Real):
+        return False
+    return abs(value) < 1e308 and math.isfinite(value)  # type: ignore[operator]

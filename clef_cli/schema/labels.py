@@ -1,0 +1,262 @@
+"""The labels of one row, in every form that data sets have, and what each says about a question's options."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import orjson
+
+from clef_cli.errors import ClefError, at, show, show_all, suggest
+from clef_cli.files.jsonl import Fields, PathLike, read_object, source_name
+from clef_cli.schema.fields import decoded, is_number, mapping, plain
+from clef_cli.schema.questions import (
+    NOUL_OPTIONS,
+    Question,
+    default_options,
+    name,
+    record_question_id,
+    record_question_type,
+    type_name,
+)
+
+Target = int | dict[int, float]  # the one right option, or weights by option that sum to 1
+
+LABEL_FIELDS = ("expected", "labels", "gold")
+_NOUL_WORDS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
+_DECIMAL = re.compile(r"[0-9]{1,9}(\.[0-9]{1,20})?")
+
+
+class Definition(NamedTuple):
+    """What a row or a catalog says about a question. Any part may be missing."""
+
+    type: str | None = None
+    options: tuple[str, ...] | None = None
+    levels: tuple[str, ...] = ()  # a score's texts
+
+    def check(self, question: Question) -> None:
+        """Refuse a predicted question that is not the one defined."""
+        if self.type not in (None, question.type):
+            raise ClefError(f"it is a {self.type} question here, but a {question.type} question in the predictions.")
+        if self.options is not None and set(self.options) != set(question.options):
+            raise ClefError(
+                f"its options are {show_all(self.options)} here, but {show_all(question.options)} in the predictions."
+            )
+
+
+Definitions = dict[str, Definition]
+UNDEFINED = Definition()
+
+
+class LabelRow(NamedTuple):
+    category: str | None
+    definitions: Definitions  # of the questions that the row lists or labels
+    labels: dict[str, Any]  # never None
+
+
+class LabelReader:
+    """Reads rows. Most repeat the same definitions, so each question's latest is remembered."""
+
+    def __init__(self, catalog: Definitions | None = None) -> None:
+        self._catalog = catalog
+        self._latest: dict[str, tuple[Any, Any, Definition]] = {}
+
+    def __call__(self, fields: Fields) -> LabelRow:
+        listed = decoded(fields.get("questions"))
+        definitions, labels = ({}, {}) if listed is None else self._definitions(listed)
+        for form in LABEL_FIELDS:
+            if (given := fields.get(form)) is None:
+                continue
+            for key, label in mapping(decoded(given), f"'{form}'").items():
+                if label is None:
+                    continue
+                identifier = str(key)
+                if identifier in labels:
+                    raise ClefError("there are two labels; give exactly one.", f"question {show(key)}")
+                if listed is None:
+                    definitions[identifier] = self._from_catalog(identifier)
+                elif identifier not in definitions:
+                    hint = suggest(identifier, definitions)
+                    raise ClefError(f"'{form}' labels {show(key)}, which is not among the row's questions.{hint}")
+                labels[identifier] = decoded(label) if form == "gold" else label
+        category = fields.get("category")
+        return LabelRow(None if category is None else _category(category), definitions, labels)
+
+    def _definitions(self, listed: Any) -> tuple[Definitions, dict[str, Any]]:
+        """The definitions of a `questions` field, and the labels inside them."""
+        definitions, labels = {}, {}
+        for key, given in (
+            _by_id(listed) if isinstance(listed, list | tuple) else mapping(listed, "'questions'")
+        ).items():
+            identifier = str(key)
+            if given is None:  # a data set's column that this row doesn't use
+                continue
+            try:
+                given = given if type(given) is dict else mapping(decoded(given), "a question")
+                definitions[identifier] = self._definition(identifier, given.get("type"), given.get("criteria"))
+            except ClefError as error:
+                raise error.at(f"question {show(key)}") from None
+            if (label := given.get("label")) is not None:
+                labels[identifier] = label
+        return definitions, labels
+
+    def _definition(self, identifier: str, kind: Any, criteria: Any) -> Definition:
+        if kind is None and criteria is None:
+            return self._from_catalog(identifier)
+        latest = self._latest.get(identifier)
+        if latest is None or latest[0] != kind or latest[1] != criteria:
+            latest = self._latest[identifier] = kind, criteria, define(identifier, kind, decoded(plain(criteria)))
+        return latest[2]
+
+    def _from_catalog(self, identifier: str) -> Definition:
+        if self._catalog is None:
+            return UNDEFINED
+        if identifier not in self._catalog:
+            hint = suggest(identifier, self._catalog)
+            raise ClefError(f"the question {show(identifier)} is not in the --questions catalog.{hint}")
+        return self._catalog[identifier]
+
+
+def read_catalog(source: PathLike | Fields) -> Definitions:
+    """An object of definitions by question id, bare or under `questions` as in a request."""
+    fields = read_object(source, "a question catalog")
+    inner = fields.get("questions")
+    wrapped = isinstance(inner, Mapping) and not isinstance(inner.get("type"), str)
+    with at(source_name(source, "questions")):
+        return LabelReader()({"questions": inner if wrapped else fields}).definitions
+
+
+def define(identifier: str, kind: Any, criteria: Any) -> Definition:
+    kind = type_name(kind)
+    if kind == "noul":
+        return Definition(kind, NOUL_OPTIONS)
+    if criteria is None:
+        return Definition(kind)
+    if kind == "score" and isinstance(criteria, list) and criteria:
+        return Definition(kind, default_options(kind, len(criteria)), tuple(map(_level_text, criteria)))
+    if kind == "choice" and isinstance(criteria, list | Mapping):
+        return Definition(kind, Question.checked(identifier, kind, criteria).options)
+    shape = "a list of levels, lowest first" if kind == "score" else "a list of option ids, or an object keyed by them"
+    raise ClefError(f"a {kind} question's 'criteria' must be {shape}; found {show(criteria)}.")
+
+
+@dataclass
+class Resolver:
+    """Turns labels into targets over one question's options."""
+
+    question: Question
+    levels: tuple[str, ...] = ()
+    _known: dict[tuple[type, Any], Target] = field(default_factory=dict)  # with the type, since True == 1
+
+    def __call__(self, label: Any) -> Target:
+        if isinstance(label, str | int | float):
+            key = type(label), label
+            if (target := self._known.get(key)) is None:
+                target = self._known[key] = self._hard(label)
+            return target
+        if isinstance(label, Mapping):
+            inner = decoded(label.get("probabilities"))
+            return self._soft(inner if isinstance(inner, Mapping) else label)
+        if isinstance(plain(label), str | int | float):
+            return self(plain(label))
+        raise ClefError(f"a label must be one option, or weights by option; found {show(label)}.")
+
+    def _soft(self, weights: Mapping[Any, Any]) -> Target:
+        target: dict[int, float] = {}
+        for key, weight in weights.items():
+            if weight is None:
+                continue
+            option = self._weighted_option(key)
+            if not is_number(weight) or weight < 0:
+                raise ClefError(f"the weight of {show(key)} must be a number, 0 or more; found {show(weight)}.")
+            if option in target:
+                raise ClefError(f"the option {show(self.question.options[option])} is given two weights.")
+            target[option] = float(weight)
+        total = sum(target.values())
+        if not 0 < total < math.inf:
+            raise ClefError("the label's weights are all zero." if not total else "the label's weights are too large.")
+        return {option: weight / total for option, weight in target.items()}
+
+    def _weighted_option(self, key: Any) -> int:
+        by_number = self.question.type == "score" and key in self.question.options
+        option = self.question.options.index(key) if by_number else self(key)
+        if not isinstance(option, int):
+            raise ClefError(f"a weight belongs to one option, and {show(key)} lies between two.")
+        return option
+
+    def _hard(self, label: str | float) -> Target:
+        options = self.question.options
+        if self.question.type == "score":
+            return self._level(label)
+        text = name(int(label) if isinstance(label, float) and label.is_integer() else label, "a label")
+        if self.question.type == "noul":
+            if word := _NOUL_WORDS.get(_loose(text)):
+                return options.index(word)
+            raise ClefError(f"the label {show(label)} is not true, false, yes, no, 1 or 0.")
+        for spelling in (name(label, "a label"), text):
+            if spelling in options:
+                return options.index(spelling)
+        matches = _loose_matches(text, options)
+        if len(matches) == 1:
+            return matches[0]
+        problem = "fits several" if matches else "is not one"
+        raise ClefError(
+            f"the label {show(label)} {problem} of the options {show_all(options)}.{suggest(text, options)}"
+        )
+
+    def _level(self, label: str | float) -> Target:
+        top = len(self.question.options) - 1
+        number, named = label, []
+        if isinstance(label, str):
+            named = [i for i, text in enumerate(self.levels) if text == label] or _loose_matches(label, self.levels)
+            number = float(label) if _DECIMAL.fullmatch(label.strip()) else math.nan
+        numbered = not isinstance(number, str | bool) and 0 <= number <= top
+        if len(named) > 1:
+            raise ClefError(f"the label {show(label)} is the text of several levels. Give the level's number.")
+        if named and numbered and named[0] != number:
+            raise ClefError(
+                f"the label {show(label)} is the text of level {named[0]}, but also numbers another level. "
+                "Give the level as a JSON number, counting from 0."
+            )
+        if not named and not numbered:
+            texts = f"one of {show_all(self.levels)}" if self.levels else "a level's text (which needs --questions)"
+            raise ClefError(f"the label {show(label)} is neither a level from 0 to {top} nor {texts}.")
+        low, fraction = divmod(float(named[0] if named else number), 1)
+        return {int(low): 1 - fraction, int(low) + 1: fraction} if fraction else int(low)
+
+
+def _by_id(listed: list[Any] | tuple[Any, ...]) -> dict[str, Fields]:
+    """A list of catalog ids, or of a record's questions, as the definitions that a request would have."""
+    questions: dict[str, Fields] = {}
+    for entry in listed:
+        identifier = record_question_id(entry) if isinstance(entry, Mapping) else name(entry, "a question id")
+        if identifier in questions:
+            raise ClefError(f"the question {show(identifier)} is listed twice.")
+        questions[identifier] = _as_definition(entry) if isinstance(entry, Mapping) else {}
+    return questions
+
+
+def _as_definition(entry: Fields) -> Fields:
+    kind, options = record_question_type(entry), plain(entry.get("option_ids"))
+    if kind == "score" and isinstance(options, list):
+        options = list(default_options(kind, len(options)))
+    return {"type": kind, "criteria": entry.get("criteria", options), "label": entry.get("label")}
+
+
+def _category(value: Any) -> str:
+    if isinstance(value, Mapping | list):
+        raise ClefError(f"'category' must be a string, found {show(value)}.")
+    return str(value)
+
+
+def _level_text(level: Any) -> str:
+    return level if isinstance(level, str) else orjson.dumps(level, default=str).decode()
+
+
+def _loose(text: str) -> str:
+    return text.strip().casefold()
+
+
+def _loose_matches(text: str, among: tuple[str, ...]) -> list[int]:
+    return [i for i, candidate in enumerate(among) if _loose(candidate) == _loose(text)]
