@@ -1,0 +1,1 @@
+"""Finding and checking a head, its config and its table."""

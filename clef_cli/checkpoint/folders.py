@@ -1,0 +1,99 @@
+"""Where a model's files come from: a local folder, or one commit of a Hugging Face repository."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import ClassVar
+
+from clef_cli.errors import ClefError, os_errors, require_extra, show, suggest
+from clef_cli.files.jsonl import PathLike
+
+_HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt")
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    path: Path
+    remote: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def get(self, name: str) -> Path | None:
+        path = self.path / _inside(name)
+        with os_errors("read", path):
+            return path if path.is_file() else None
+
+
+@dataclass
+class HubRepo:
+    """Files are downloaded one by one, as they are asked for. The first one fixes the commit for the rest."""
+
+    repo: str
+    revision: str | None
+    pinned: bool = False
+    remote: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        return self.repo
+
+    def get(self, name: str) -> Path | None:
+        import huggingface_hub as hub
+
+        depth = len(_inside(name).parts)
+        try:
+            path = Path(hub.hf_hub_download(self.repo, name, revision=self.revision))
+        except hub.errors.LocalEntryNotFoundError as error:
+            known = hub.try_to_load_from_cache(self.repo, name, revision=self.revision)
+            if known is hub._CACHED_NO_EXIST:
+                return None
+            raise self._failure(f"the hub cannot be reached and {name} is not in its cache") from error
+        except hub.errors.EntryNotFoundError:
+            return None
+        except hub.errors.RevisionNotFoundError as error:
+            raise ClefError(f"{self.repo} has no revision {show(self.revision)}.") from error
+        except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+            raise self._failure(f"the hub did not give it ({str(error).strip().splitlines()[0]})") from error
+        self.revision, self.pinned = path.parents[depth - 1].name, True  # the cache names a snapshot by its commit
+        return path
+
+    def download(self) -> Path:
+        """The whole commit, as a local folder."""
+        import huggingface_hub as hub
+
+        return Path(hub.snapshot_download(self.repo, revision=self.revision))
+
+    def _failure(self, reason: str) -> ClefError:
+        if self.pinned:
+            return ClefError(f"cannot download from {self.repo}: {reason}.")
+        return ClefError(f"there is no local file or folder {self.repo}, and as a Hugging Face id, {reason}.")
+
+
+Folder = LocalFolder | HubRepo
+
+
+def resolve(location: PathLike) -> Path | Folder:
+    """A file, a folder or a repository. Only text of the form OWNER/NAME that cannot be a local path is an id."""
+    text = os.fspath(location)
+    if not text:
+        raise ClefError("the model's name is empty. Is a shell variable unset?")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    with os_errors("read", path):
+        if path.exists():
+            return LocalFolder(path) if path.is_dir() else path
+        match = _HUB_ID.fullmatch(text) if isinstance(location, str) else None
+        if not match or text.endswith(_FILE_SUFFIXES) or Path(match["owner"]).is_dir():
+            neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
+            raise ClefError(f"there is no file or folder {path}.{suggest(str(path), neighbours)}")
+    require_extra("hub", f"there is no local file or folder {text}. Reading it as a Hugging Face id", "huggingface_hub")
+    return HubRepo(match["repo"], match["revision"])
+
+
+def _inside(name: str) -> PurePosixPath:
+    """A file name, possibly from a downloaded index, that stays within its model."""
+    windows = PureWindowsPath(name)  # it splits on both kinds of slash
+    if not windows.parts or windows.anchor or ".." in windows.parts or "\0" in name:
+        raise ClefError(f"the file name {show(name)} reaches outside the model's folder.")
+    return PurePosixPath(name)

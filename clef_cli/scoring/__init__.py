@@ -1,0 +1,1 @@
+"""Records to predictions: checking, batching, and wording the answers."""

@@ -1,0 +1,62 @@
+"""Worker threads, each with one BLAS thread.
+
+BLAS's own threads would leave all element-wise work on one core. Here every worker scores a batch of its own,
+and one that finds no batch waiting helps with the pieces of another's. How work is cut never depends on the
+number of threads, so neither do the results.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from clef_cli.forward.inputs import Result
+
+Item = TypeVar("Item")
+
+
+class Workers:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._stopping = threading.Event()
+        self._pool = ThreadPoolExecutor(threads, "clef", lambda: np.seterr(all="ignore"))  # the logits are checked
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+        """`work` for each item, in order, reading only a little ahead."""
+        running: deque[Future[Result]] = deque()
+        with threadpool_limits(1, "blas"):
+            try:
+                for item in items:
+                    running.append(self._pool.submit(work, item))
+                    while running and (running[0].done() or len(running) > 2 * self._threads):
+                        yield running.popleft().result()
+                while running:
+                    yield running.popleft().result()
+            finally:
+                self._stopping.set()
+                self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def run(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+        """The results of independent tasks, in order. The caller works through them, with any idle workers."""
+        waiting = deque(enumerate(tasks))
+        results: dict[int, Result] = {}
+
+        def drain() -> None:
+            while not self._stopping.is_set():
+                try:
+                    index, task = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = task()
+            raise CancelledError
+
+        helpers = [self._pool.submit(drain) for _ in range(min(self._threads, len(waiting)) - 1)]
+        drain()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [results[index] for index in range(len(results))]
