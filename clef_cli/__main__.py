@@ -1,0 +1,3 @@
+from clef_cli.cli.app import main
+
+main()

@@ -1,0 +1,76 @@
+"""The `clef` command."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from clef_cli.cli import calibrate, compare, evaluate, extract, score
+from clef_cli.cli import inspect as inspect_
+from clef_cli.cli.status import exit_statuses, prepare_process
+from clef_cli.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"clef {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="\b\nExample:\n  clef score records.jsonl | clef eval - labels.jsonl")
+def _clef(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Score, evaluate, compare and calibrate Clef decision models.
+
+    Exit status: 0 done; 1 a gate failed; 2 bad usage or input; 70 a bug in clef.
+    """
+
+
+def _add_command(name: str, function: Callable[..., None], example: str) -> None:
+    """Register a command. A parameter whose type is a dataclass stands for that group of options."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {key: p.annotation for key, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    flat = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for key in own
+        for parameter in (inspect.signature(groups[key]).parameters.values() if key in groups else [own[key]])
+    ]
+
+    @wraps(function)
+    def command(**values: Any) -> None:
+        for key, group in groups.items():
+            values[key] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        with exit_statuses():
+            function(**values)
+
+    command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    app.command(name, epilog=f"\b\nExample:\n  {example}")(command)
+
+
+_add_command("inspect", inspect_.run, inspect_.EXAMPLE)
+_add_command("extract", extract.run, extract.EXAMPLE)
+_add_command("score", score.run, score.EXAMPLE)
+_add_command("eval", evaluate.run, evaluate.EXAMPLE)
+_add_command("compare", compare.run, compare.EXAMPLE)
+_add_command("calibrate", calibrate.run, calibrate.EXAMPLE)
+
+
+def main() -> None:
+    prepare_process()
+    with exit_statuses():
+        app(prog_name="clef")

@@ -1,0 +1,43 @@
+"""`clef calibrate`."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clef_cli.cli.options import Labels, Predictions, Reading
+from clef_cli.cli.output import MetricsOutput, to_json
+from clef_cli.errors import ClefError
+
+EXAMPLE = "clef calibrate preds.jsonl sample_data/labels.jsonl -o calibration.json --target-accuracy 0.8"
+
+
+def run(
+    predictions: Predictions,
+    labels: Labels,
+    *,
+    file: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The calibration file to write.")],
+    target_accuracy: Annotated[
+        float | None, Option(metavar="X", help="Also fit thresholds whose accepted answers reach this accuracy.")
+    ] = None,
+    reading: Reading,
+    output: MetricsOutput,
+) -> None:
+    """Fit temperatures and auto-decide thresholds."""
+    from clef_cli import api
+    from clef_cli.files.output import write_whole
+    from clef_cli.reports.calibration import describe_calibration
+
+    if file == Path("-"):
+        raise ClefError(
+            "-o needs a file, as standard output carries the report. --format json has the calibration too."
+        )
+    output.check([predictions, labels, reading.questions], [file])
+    result = api.calibrate(
+        predictions, labels, target_accuracy=target_accuracy, details=output.needs_details, **asdict(reading)
+    )
+    with write_whole(file) as stream:
+        stream.write(to_json(result["calibration"]))
+    output.emit(result, partial(describe_calibration, result), output.view())

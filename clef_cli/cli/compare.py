@@ -1,0 +1,60 @@
+"""`clef compare`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clef_cli.choices import By
+from clef_cli.cli.options import GATE, Maximum, Minimum, Reading
+from clef_cli.cli.output import MetricsOutput
+from clef_cli.errors import ClefError
+
+EXAMPLE = "clef compare reference.jsonl port.jsonl --max max_logit_shift=1e-4"
+
+
+def run(
+    base: Annotated[str, Argument(metavar="BASE", help="The predictions that the others are set against.")],
+    new: Annotated[list[str], Argument(metavar="NEW...", help="Other predictions for the same records.")],
+    *,
+    labels: Annotated[str | None, Option("--labels", metavar="LABELS", help="Also compare the runs' metrics.")] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="X", help="Count answers whose top probability moved across X.")
+    ] = None,
+    by: Annotated[By | None, Option(help="Break the tables down. Default: overall, or type with --metric.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="The metric to break down. Default: accuracy.")] = None,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
+    max_regression: Annotated[
+        list[str] | None, Option(metavar=GATE, help="Fail if a metric is worse than BASE's by more. Repeatable.")
+    ] = None,
+    reading: Reading,
+    output: MetricsOutput,
+) -> None:
+    """Set runs side by side, with or without labels."""
+    from clef_cli import api
+    from clef_cli.evaluation.gates import check_metric
+    from clef_cli.evaluation.metrics import METRICS
+    from clef_cli.reports.comparison import describe_comparison
+
+    shown, grouping = (
+        check_metric(metric or "accuracy", [m.name for m in METRICS]),
+        by or ("type" if metric else "overall"),
+    )
+    if labels is None and (metric or grouping == "category" or output.details):
+        raise ClefError("--metric, --details and --by category need --labels.")
+    output.check([base, *new, labels, reading.questions])
+    result = api.compare(
+        base,
+        *new,
+        labels=labels,
+        minimum=minimum or (),
+        maximum=maximum or (),
+        max_regression=max_regression or (),
+        threshold=threshold,
+        by=grouping,
+        details=output.needs_details,
+        **asdict(reading),
+    )
+    output.emit(result, lambda view: describe_comparison(result, view, grouping, shown), output.view())
+    output.exit_if_failed([verdict for compared in result["runs"] for verdict in compared["gates"]])

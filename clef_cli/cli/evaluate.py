@@ -1,0 +1,52 @@
+"""`clef eval`."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
+
+from typer import Option
+
+from clef_cli.cli.options import CalibrationFile, Labels, Maximum, Minimum, Predictions, Reading
+from clef_cli.cli.output import MetricsOutput
+
+EXAMPLE = "clef eval preds.jsonl sample_data/labels.jsonl --min accuracy=0.6 --report report.md"
+
+
+def run(
+    predictions: Predictions,
+    labels: Labels,
+    *,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
+    baselines: Annotated[bool, Option("--baselines", help="Add a random guess for comparison.")] = False,
+    train: Annotated[
+        str | None, Option(metavar="LABELS", help="Training labels, for an average-answer baseline too.")
+    ] = None,
+    intervals: Annotated[bool, Option("--intervals", help="Add 95% intervals, and ece's noise floor.")] = False,
+    abstain: Annotated[
+        float | None, Option(metavar="X", help="Count only answers whose top probability reaches X.")
+    ] = None,
+    calibration: CalibrationFile = None,
+    reading: Reading,
+    output: MetricsOutput,
+) -> None:
+    """Measure predictions against labels, and gate them."""
+    from clef_cli import api
+    from clef_cli.reports.evaluation import describe_evaluation
+
+    output.check([predictions, labels, train, calibration, reading.questions])
+    result = api.evaluate(
+        predictions,
+        labels,
+        minimum=minimum or (),
+        maximum=maximum or (),
+        abstain=abstain,
+        calibration=calibration,
+        baselines=baselines,
+        train=train,
+        intervals=intervals,
+        details=output.needs_details,
+        **asdict(reading),
+    )
+    output.emit(result, partial(describe_evaluation, result), output.view())
+    output.exit_if_failed(result["gates"])

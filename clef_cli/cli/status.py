@@ -1,0 +1,75 @@
+"""Exit statuses, and the standard streams."""
+
+import io
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, NoReturn
+
+from clef_cli.errors import ClefError, printable
+
+GATE_FAILED = 1
+BAD_INPUT = 2
+BUG = 70
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+_CLEAN_UP_SECONDS = 0.5
+
+
+def prepare_process() -> None:
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+
+
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    """Typer would exit 1 on a crash or a closed pipe, which reads as a failed gate."""
+    try:
+        yield
+    except ClefError as error:
+        say(f"Error: {error}")
+        _exit_now(BAD_INPUT)
+    except MemoryError:
+        say("Error: out of memory. Try fewer --threads, or a machine with more.")
+        _exit_now(BAD_INPUT)
+    except BrokenPipeError:
+        _exit_now(PIPE_CLOSED)
+    except KeyboardInterrupt:
+        _exit_now(INTERRUPTED)
+    except Exception:
+        traceback.print_exc()
+        say("This is a bug in clef. Please report it with the lines above.")
+        _exit_now(BUG)
+
+
+def say(message: str) -> None:
+    """A line for a person, on standard error."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(printable(message), file=sys.stderr, flush=True)
+
+
+def standard_output() -> BinaryIO:
+    """Results are UTF-8 whatever the locale, so they are written as bytes."""
+    if sys.stdout is None:
+        raise ClefError("standard output is closed.")
+    return sys.stdout.buffer
+
+
+def _interrupt(*_: object) -> NoReturn:
+    deadline = threading.Timer(_CLEAN_UP_SECONDS, _exit_now, [INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
+    raise KeyboardInterrupt
+
+
+def _exit_now(status: int) -> NoReturn:
+    """Without waiting for worker threads, or trying again to flush a pipe that is closed."""
+    os._exit(status)

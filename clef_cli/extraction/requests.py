@@ -1,0 +1,70 @@
+"""Checking a SystemOne request, and resolving its labels to option ids."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from clef_cli.errors import ClefError, at, show
+from clef_cli.files.jsonl import Fields, parse_exactly
+from clef_cli.schema.fields import decoded, mapping
+from clef_cli.schema.labels import LabelReader, Resolver
+from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit
+
+_MEDIA = ("images", "image", "audio", "audios", "videos", "video")
+
+
+@dataclass(frozen=True)
+class Asked:
+    question: Question  # with its options in the caller's order
+    instructions: Any
+    descriptions: dict[str, Any]  # by option id, for those that the request describes
+    definition: Fields  # as it was given
+
+
+@dataclass(frozen=True)
+class Request:
+    state: Any
+    questions: list[Asked]
+    carried: dict[str, Any]  # the category and the labels, as a record holds them
+
+
+def read_request(fields: Fields, reader: LabelReader) -> Request:
+    if media := [key for key in _MEDIA if fields.get(key)]:
+        raise ClefError(f"the request has {' and '.join(media)}, but `clef extract` reads text only.")
+    if "state" not in fields:
+        hint = " This looks like a record, which `clef score` reads." if "hidden" in fields else ""
+        raise ClefError(f"a request needs a 'state'.{hint}")
+    listed = mapping(decoded(fields.get("questions"), parse_exactly), "'questions'")
+    check_limit(len(listed), MAX_QUESTIONS, "questions")
+    labelled = reader(fields)
+    questions, expected, gold = [], {}, {}
+    for identifier, definition in labelled.definitions.items():
+        with at(f"question {show(identifier)}"):
+            if definition.type is None or definition.options is None:
+                raise ClefError("a question needs a 'type', and 'criteria' unless it is a noul.")
+            question = Question(identifier, definition.type, definition.options)
+            given = decoded(listed[identifier], parse_exactly)
+            descriptions = _descriptions(question, decoded(given.get("criteria"), parse_exactly))
+            questions.append(Asked(question, given.get("instructions"), descriptions, given))
+            if identifier in labelled.labels:
+                target = Resolver(question, definition.levels)(labelled.labels[identifier])
+                if isinstance(target, int):
+                    expected[identifier] = question.options[target]
+                else:
+                    gold[identifier] = {"probabilities": {question.options[i]: weight for i, weight in target.items()}}
+    if not questions:
+        raise ClefError("the request has no questions.")
+    check_limit(sum(len(asked.question.options) for asked in questions), MAX_OPTIONS, "options")
+    carried = {"category": labelled.category, "expected": expected or None, "gold": gold or None}
+    return Request(fields["state"], questions, {key: value for key, value in carried.items() if value is not None})
+
+
+def _descriptions(question: Question, criteria: Any) -> dict[str, Any]:
+    if question.type == "noul":
+        given = mapping(criteria or {}, "a noul's 'criteria'")
+        if not given.keys() <= set(NOUL_OPTIONS):
+            raise ClefError(f"a noul's 'criteria' may describe 'true' and 'false' only; found {show(list(given))}.")
+        return dict(given)
+    if isinstance(criteria, Mapping):
+        return dict(zip(question.options, criteria.values(), strict=True))
+    return dict(zip(question.options, criteria, strict=True)) if question.type == "score" else {}

@@ -1,0 +1,95 @@
+"""What a report is made of. All text here is literal; each renderer escapes it in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Style = Literal["plain", "strong", "faint", "section", "good", "bad"]
+
+
+class Line(NamedTuple):
+    """A table's row. A section's row has just a title."""
+
+    cells: Sequence[str]
+    style: Style = "plain"
+    nested: bool = False  # under a section
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    lines: Sequence[Line]
+    text_columns: int = 1  # the first few hold text, and the rest numbers
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    style: Style = "plain"
+
+
+class Series(NamedTuple):
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    diagonal: bool = False
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    names: Sequence[str]
+    counts: Sequence[Sequence[float]]  # by label, then by prediction
+
+
+class Check(NamedTuple):
+    """A JUnit test case."""
+
+    name: str
+    failure: str | None
+
+
+Block = Table | Note | Chart | Heatmap
+
+
+@dataclass(frozen=True)
+class Document:
+    command: str
+    blocks: Sequence[Block]
+    checks: Sequence[Check] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class View:
+    """What to show of a result."""
+
+    everything: bool = False  # all groups and flips, however many
+    details: bool = False
+    graphic: bool = False  # charts and heatmaps can be drawn
+
+
+def number(value: float | None) -> str:
+    """A metric, or a count."""
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
+def precise(value: float | None) -> str:
+    """A value that may be tiny or huge."""
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+
+
+def signed(value: float | None) -> str:
+    return "" if value is None else f"{value:+.3f}"

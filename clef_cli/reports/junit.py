@@ -1,0 +1,22 @@
+"""A document's checks as JUnit XML, a test case for each gate."""
+
+from xml.etree import ElementTree
+
+from clef_cli.errors import printable
+from clef_cli.reports import terminal
+from clef_cli.reports.document import Document
+
+
+def render(document: Document) -> str:
+    name = f"clef {document.command}"
+    failures = sum(check.failure is not None for check in document.checks)
+    totals = {"name": name, "tests": str(len(document.checks)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals)
+    for check in document.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
+        if check.failure is not None:
+            ElementTree.SubElement(case, "failure", message=printable(check.failure)).text = printable(check.failure)
+    ElementTree.SubElement(suite, "system-out").text = terminal.render(document)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
