@@ -85,6 +85,11 @@ def suggest(name: str, known: Collection[str]) -> str:
     return f" Did you mean {show(nearest[0])}?" if nearest else ""
 
 
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def count(number: int, noun: str) -> str:
     """ "1 record", "2,000 records"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

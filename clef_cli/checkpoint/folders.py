@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import ClassVar
 
-from clef_cli.errors import ClefError, os_errors, require_extra, show, suggest
+from clef_cli.errors import ClefError, first_line, os_errors, require_extra, show, suggest
 from clef_cli.files.jsonl import PathLike
 
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
@@ -26,6 +26,9 @@ class LocalFolder:
         with os_errors("read", path):
             return path if path.is_file() else None
 
+    def lacks(self, problem: str) -> ClefError:
+        return ClefError(problem)
+
 
 @dataclass
 class HubRepo:
@@ -34,6 +37,7 @@ class HubRepo:
     repo: str
     revision: str | None
     pinned: bool = False
+    offline: bool = False  # once the hub has not answered, only the cache is asked
     remote: ClassVar[bool] = True
 
     def __str__(self) -> str:
@@ -44,18 +48,16 @@ class HubRepo:
 
         depth = len(_inside(name).parts)
         try:
-            path = Path(hub.hf_hub_download(self.repo, name, revision=self.revision))
-        except hub.errors.LocalEntryNotFoundError as error:
-            known = hub.try_to_load_from_cache(self.repo, name, revision=self.revision)
-            if known is hub._CACHED_NO_EXIST:
-                return None
-            raise self._failure(f"the hub cannot be reached and {name} is not in its cache") from error
+            path = Path(hub.hf_hub_download(self.repo, name, revision=self.revision, local_files_only=self.offline))
+        except hub.errors.LocalEntryNotFoundError as error:  # a mirror's plain 404 arrives as this too
+            self.offline = getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404
+            return None
         except hub.errors.EntryNotFoundError:
             return None
         except hub.errors.RevisionNotFoundError as error:
             raise ClefError(f"{self.repo} has no revision {show(self.revision)}.") from error
         except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
-            raise self._failure(f"the hub did not give it ({str(error).strip().splitlines()[0]})") from error
+            raise self._failure(f"the hub did not give it ({first_line(error)})") from error
         self.revision, self.pinned = path.parents[depth - 1].name, True  # the cache names a snapshot by its commit
         return path
 
@@ -63,7 +65,13 @@ class HubRepo:
         """The whole commit, as a local folder."""
         import huggingface_hub as hub
 
-        return Path(hub.snapshot_download(self.repo, revision=self.revision))
+        return Path(hub.snapshot_download(self.repo, revision=self.revision, local_files_only=self.offline))
+
+    def lacks(self, problem: str) -> ClefError:
+        """The error for a file that is needed and is not there."""
+        if self.offline:
+            return self._failure("the hub cannot be reached, and its cache lacks a file that is needed")
+        return ClefError(problem) if self.pinned else self._failure("the hub has no model files under it")
 
     def _failure(self, reason: str) -> ClefError:
         if self.pinned:
@@ -89,6 +97,10 @@ def resolve(location: PathLike) -> Path | Folder:
             raise ClefError(f"there is no file or folder {path}.{suggest(str(path), neighbours)}")
     require_extra("hub", f"there is no local file or folder {text}. Reading it as a Hugging Face id", "huggingface_hub")
     return HubRepo(match["repo"], match["revision"])
+
+
+def folder_of(found: Path | Folder) -> Folder:
+    return LocalFolder(found.parent) if isinstance(found, Path) else found
 
 
 def _inside(name: str) -> PurePosixPath:

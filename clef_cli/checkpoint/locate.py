@@ -29,7 +29,7 @@ class Checkpoint:
 
     def architecture(self) -> Architecture:
         if self.config is None:
-            raise ClefError(
+            raise self.folder.lacks(
                 f"there is no {joint.CONFIG_FILE} beside {self.head}, and the number of attention heads cannot be "
                 "read off the tensors. Pass --config FILE, such as that of the release it was fine-tuned from."
             )
@@ -67,7 +67,7 @@ def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
             return Checkpoint(_root(found), head, config or found.get(config_name) or found.get(joint.CONFIG_FILE))
     if isinstance(found, LocalFolder) and any(found.path.glob("*.gguf")):
         raise ClefError(f"{found} holds a GGUF model, which is quantised. Pass the original {joint.HEAD_FILE}.")
-    raise ClefError(f"{found} has no {joint.HEAD_FILE} (Clef) or {compact.HEAD_FILE} (sysone). Pass the head's file.")
+    raise found.lacks(f"{found} has no {joint.HEAD_FILE} (Clef) or {compact.HEAD_FILE} (sysone). Pass the head's file.")
 
 
 def local_files(model: PathLike) -> list[Path]:

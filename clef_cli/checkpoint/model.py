@@ -50,7 +50,7 @@ class Model:
                 return self._checked(table)
         except ClefError as error:
             return error
-        return ClefError(
+        return self.checkpoint.folder.lacks(
             f"the record has no 'lexical' array, and {self.checkpoint.folder} has no lm_head table. Pass --lm-head "
             "with the backbone's folder, its Hugging Face id, or a .safetensors or .npy file of the table."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clef_cli.checkpoint.folders import Folder, LocalFolder, resolve
+from clef_cli.checkpoint.folders import Folder, folder_of, resolve
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.arrays import open_matrices
 from clef_cli.files.jsonl import PathLike, read_object
@@ -62,9 +62,10 @@ def open_table(location: PathLike) -> Table:
         if not isinstance(source, Stored):
             raise ClefError(f"{found} is compressed, so single rows cannot be read. Save the table with numpy.save.")
         return Table(None, source)
-    table = _from_file(found, LocalFolder(found.parent)) if isinstance(found, Path) else find_table(found)
+    folder = folder_of(found)
+    table = _from_file(found, folder) if isinstance(found, Path) else find_table(folder)
     if table is None:
-        raise ClefError(
+        raise folder.lacks(
             f"{found} has no lm_head.weight, nor an {_TIED_NAME} with a config.json that says tie_word_embeddings. "
             + _INSTEAD
         )
@@ -82,7 +83,7 @@ def find_table(folder: Folder) -> Table | None:
             if (name := _table_name(shards, folder)) is None:
                 return None
             if not isinstance(shards[name], str) or (shard := folder.get(shards[name])) is None:
-                raise ClefError(f"{name} is in the shard {show(shards[name])}, which is missing. {_INSTEAD}")
+                raise folder.lacks(f"{name} is in the shard {show(shards[name])}, which is missing. {_INSTEAD}")
         return _from_file(shard, folder, name)
     whole = folder.get("model.safetensors")
     return None if whole is None else _from_file(whole, folder)

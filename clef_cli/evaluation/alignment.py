@@ -16,14 +16,16 @@ def align(runs: Sequence[Answers], join: Join, missing: Missing) -> tuple[list[A
     base, *others = runs
     records: dict[Hashable, int] = {}
     questions: dict[Hashable, int] = {}
+    ids: dict[Hashable, int] = {}
     size = sum(len(run.catalog.questions) for run in runs)
-    keys = []
+    keys, asked = [], []
     for run in runs:
         if join == "order" and len(run.record_ids) != len(base.record_ids):
             found = f"{count(len(run.record_ids), 'record')} here, {len(base.record_ids):,} in {base.name}"
             raise ClefError(f"--join order needs equal counts: {found}.", run.name)
         record = _numbers(records, run.record_ids if join == "id" else range(len(run.record_ids)))
         keys.append(record[run.record] * size + _numbers(questions, run.catalog.questions)[run.question])
+        asked.append(record[run.record] * size + _numbers(ids, [q.id for q in run.catalog.questions])[run.question])
     shared = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), keys)
     if missing == "error":
         for run, key in zip(others, keys[1:], strict=True):
@@ -31,7 +33,7 @@ def align(runs: Sequence[Answers], join: Join, missing: Missing) -> tuple[list[A
             _check_covered(run, key, base, keys[0])
     if not len(shared):
         raise ClefError("nothing is left to compare: the runs have no record, question and options in common.")
-    left_out = len(np.unique(np.concatenate(keys))) - len(shared) if missing == "skip" else 0
+    left_out = len(np.unique(np.concatenate(asked))) - len(shared) if missing == "skip" else 0
     # Every run is sorted in the same way, so the rows that remain are in step.
     return [run.take(np.flatnonzero(np.isin(key, shared))) for run, key in zip(runs, keys, strict=True)], left_out
 
@@ -51,7 +53,7 @@ def _check_covered(run: Answers, keys: Ints, other: Answers, other_keys: Ints) -
         raise ClefError(
             f"it lacks {count(len(records), 'record')} of {run.name}: {show_all(records)}. {advice}", other.name
         )
-    answered = (other.identify(row)[1] for row in np.flatnonzero(other.record == other.record_ids.index(record)))
+    answered = (other.identify(int(row))[1] for row in np.flatnonzero(other.record == other.record_ids.index(record)))
     theirs = next((candidate for candidate in answered if candidate.id == question.id), None)
     found = "no answer" if theirs is None else f"a {theirs.type} over {show_all(theirs.options)}"
     raise ClefError(

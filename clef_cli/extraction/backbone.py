@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clef_cli.checkpoint.folders import Folder, HubRepo
 from clef_cli.choices import Dtype
-from clef_cli.errors import ClefError, show
+from clef_cli.errors import ClefError, first_line, show
 from clef_cli.extraction.requests import Request
 from clef_cli.files.journal import stamp
 
@@ -87,7 +87,3 @@ def to_numpy(states: "torch.Tensor", store: Dtype | None) -> NDArray[Any]:
         )
         raise ClefError(f"the hidden states hold NaN or inf; {advice}.")
     return stored.view(torch.int16).numpy().view(np.dtype("V2")) if stored.dtype == torch.bfloat16 else stored.numpy()
-
-
-def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,10 +1,9 @@
 """Which backbone a model has."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from clef_cli.checkpoint import compact, joint
-from clef_cli.checkpoint.folders import Folder, LocalFolder, resolve
+from clef_cli.checkpoint.folders import Folder, folder_of, resolve
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, require_extra
 from clef_cli.extraction.backbone import Backbone
@@ -21,7 +20,7 @@ def open_backbone(
     on_note: Callable[[str], None],
 ) -> Backbone:
     """The backbone of `model`, or `backbone` in its place. At least one is given."""
-    folders = [_folder(location) for location in (model, backbone) if location is not None]
+    folders = [folder_of(resolve(location)) for location in (model, backbone) if location is not None]
     own, chosen = folders[0], folders[-1]
     if _config(own, compact.CONFIG_FILE).get("format") == compact.FORMAT:
         if chosen is not own:
@@ -33,7 +32,7 @@ def open_backbone(
 
     require_extra("extract", "`clef extract`", "torch", "transformers")
     if chosen.get("config.json") is None:
-        raise ClefError(f"{chosen} holds no backbone (no config.json). Pass --backbone with its folder or hub id.")
+        raise chosen.lacks(f"{chosen} holds no backbone (no config.json). Pass --backbone with its folder or hub id.")
     if own.get("adapter/adapter_config.json"):
         on_note(f"The adapter in {own} is not applied. Unless {chosen} has it merged in, merge it first.")
     from clef_cli.extraction.clef_backbone import ClefBackbone
@@ -42,11 +41,6 @@ def open_backbone(
     if (wanted := _config(own, joint.CONFIG_FILE).get("hidden_size", loaded.hidden_size)) != loaded.hidden_size:
         raise ClefError(f"{chosen} has hidden size {loaded.hidden_size}, but the head in {own} reads {wanted}.")
     return loaded
-
-
-def _folder(location: PathLike) -> Folder:
-    found = resolve(location)
-    return LocalFolder(found.parent) if isinstance(found, Path) else found
 
 
 def _config(folder: Folder, name: str) -> Fields:

@@ -42,9 +42,8 @@ def _facts(result: Inspection) -> Table:
     if result["scalars"]:
         facts["scalars"] = _pairs(result["scalars"])
     if table := result["table"]:
-        facts["table"] = (
-            f"{table.get('tensor') or 'the array'} {table['shape']} in " * ("shape" in table) + table["file"]
-        )
+        tensor = f"{table['tensor'] or 'an array'} {table['shape']} in " if "shape" in table else ""
+        facts["table"] = tensor + table["file"]
     elif result["scalars"]:
         facts["table"] = "none found; records need 'lexical' arrays, or --lm-head"
     return Table("", ["", ""], [Line(fact) for fact in facts.items()], text_columns=2)

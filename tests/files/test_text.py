@@ -1,0 +1,59 @@
+import codecs
+import json
+
+import pytest
+
+from tests.support.cases import choice, single_question
+from tests.support.running import assert_mentions, clef, clef_json, parse_lines, refusal
+
+PREDICTIONS, LABELS = single_question((choice(é=0.7, b=0.3), "é"), (choice(é=0.6, b=0.4), "b"))
+TEXT = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in PREDICTIONS)
+
+SAME = {
+    "as Windows saves it": codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(),
+    "blank lines and no last newline": ("\n  \n" + TEXT.replace("\n", "\n\n").rstrip()).encode(),
+    "two files with marks, concatenated": b"".join(codecs.BOM_UTF8 + line for line in TEXT.encode().splitlines(True)),
+    "one pretty array": json.dumps(PREDICTIONS, indent=2).encode(),
+}
+REFUSED = {
+    "a cut-off last line": (TEXT.encode()[:-9], ["line 2", "cut off"]),
+    "a pretty-printed object": (json.dumps(PREDICTIONS[0], indent=2).encode(), ["line 1", "several lines"]),
+    "UTF-16": (TEXT.encode("utf-16"), ["UTF-16"]),
+    "UTF-16 without a mark": (json.dumps(PREDICTIONS[0]).encode("utf-16-le"), ["UTF-16"]),
+    "Windows-1252": (TEXT.encode("cp1252"), ["line 1", "not UTF-8"]),
+    "NaN": (TEXT.replace("0.4", "NaN").encode(), ["line 2", "NaN"]),
+    "a key given twice": (TEXT.replace('"b": 0.4', '"b": 0.1, "b": 0.4').encode(), ["line 2", "'b' is given twice"]),
+    "half a surrogate pair": (TEXT.replace("r2", "\\ud800").encode(), ["line 2", "surrogate"]),
+    "deep nesting": (b'{"a":' * 5000, ["line 1", "nested"]),
+    "no object": (b"17\n", ["line 1", "expected a JSON object"]),
+    "nothing": (b"\n", ["no predictions"]),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_harmless_differences_change_nothing(files, form):
+    predictions, labels = files(PREDICTIONS, LABELS)
+    clean = clef_json("eval", predictions, labels)
+    predictions.write_bytes(SAME[form])
+    assert clef_json("eval", predictions, labels) == clean
+    assert clef_json("eval", "-", labels, stdin=SAME[form]) == clean
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_bad_text_names_its_line_or_cause(files, form):
+    text, parts = REFUSED[form]
+    assert_mentions(refusal("eval", "-", files(PREDICTIONS, LABELS)[1], stdin=text), "standard input", *parts)
+
+
+def test_ids_come_back_unchanged_in_any_locale(case):
+    ids = ["a\u2028b", "größe 漢字", "x\x85y"]
+    records = case.write()
+    records.write_text(
+        "\n".join(json.dumps(case.record | {"id": i}, ensure_ascii=False) for i in ids), encoding="utf-8"
+    )
+    done = clef("score", records, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert [prediction["id"] for prediction in parse_lines(done.stdout)] == ids
+
+
+def test_standard_input_stands_for_one_file_only():
+    assert "only one" in refusal("eval", "-", "-")

@@ -1,0 +1,98 @@
+"""`eval` and `calibrate` against sysone and scikit-learn, on seeded random data."""
+
+import numpy as np
+import pytest
+import sysone
+import torch
+from scipy.stats import binom
+from sklearn.metrics import f1_score, roc_auc_score
+from sysone.calibration import fit_temperature
+
+import clef_cli
+from clef_cli.evaluation.thresholds import guaranteed_threshold
+from tests.support.cases import choice, noul, single_question
+from tests.support.peers import sysone_report
+from tests.support.running import assert_holds
+from tests.support.workloads import QUESTIONS, evaluation_rows
+
+SEEDS = range(25)
+
+
+def random_rows(seed):
+    """From a few records to a few hundred, with some questions whose number of options varies."""
+    rng = np.random.default_rng(seed)
+
+    def questions(_):
+        levels = [f"level {i}" for i in range(rng.choice([2, 12]))]
+        varying = {"type": str(rng.choice(["choice", "score"])), "instructions": "How?", "criteria": levels}
+        return QUESTIONS | {f"{varying['type']}{rng.integers(2)}": varying}
+
+    return [list(rows) for rows in zip(*evaluation_rows(int(rng.choice([2, 20, 300])), rng, questions), strict=True)]
+
+
+@pytest.mark.parametrize("abstain", [None, 0.5, 0.9])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_report(seed, abstain):
+    rows = random_rows(seed)
+    assert_holds(clef_cli.evaluate(*rows, abstain=abstain), sysone_report(*rows, abstain=abstain))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_both_baselines(seed):
+    (predictions, labels), (_, train) = random_rows(seed), random_rows(seed + 100)
+    assert_holds(clef_cli.evaluate(predictions, labels, train=train)["baselines"], sysone.baselines(labels, train))
+
+
+def test_a_catalog():
+    predictions, labels = zip(*evaluation_rows(200, np.random.default_rng(0)), strict=True)
+    listed = [row | {"questions": list(QUESTIONS)} for row in labels]
+    assert_holds(
+        clef_cli.evaluate(predictions, listed, questions=QUESTIONS), sysone_report(predictions, listed, QUESTIONS)
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_macro_f1_and_auc(seed):
+    rng, options = np.random.default_rng(seed), np.array(list("abcdefg"))
+    p, truth = rng.dirichlet(np.arange(1, 8), 30), rng.choice(options[1:], 30).tolist()
+    pairs = [
+        (choice(**dict(zip(options.tolist(), row, strict=True))), t) for row, t in zip(p.tolist(), truth, strict=True)
+    ]
+    found = clef_cli.evaluate(*single_question(*pairs))["by_question"]["q"]["macro_f1"]
+    assert found == pytest.approx(f1_score(truth, options[p.argmax(1)], average="macro"), abs=1e-9)
+
+    p, truth = rng.random(200).round(1), rng.random(200) < 0.4
+    found = clef_cli.evaluate(*single_question(*zip(map(noul, p.tolist()), truth.tolist(), strict=True)))["overall"]
+    assert found["auc"] == pytest.approx(roc_auc_score(truth, p), abs=1e-9)
+
+
+@pytest.fixture
+def _torch_in_float64():
+    """In float32, sysone's optimiser can itself stop 1e-3 short of the minimum."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("_torch_in_float64")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_temperatures(seed):
+    rng, logits, targets, pairs = np.random.default_rng(seed), [], [], []
+    factor = rng.uniform(0.7, 3)
+    for size in rng.integers(2, 9, 400):
+        true = 2 * rng.standard_normal(size)
+        votes = rng.multinomial(rng.choice([1, 5]), np.exp(true) / np.exp(true).sum())
+        logits.append(torch.tensor(factor * true))
+        targets.append(torch.tensor(votes / votes.sum()))
+        pairs.append(
+            ({"type": "choice", "logits": dict(enumerate(logits[-1].tolist()))}, dict(enumerate(votes.tolist())))
+        )
+    found = clef_cli.calibrate(*single_question(*pairs))["calibration"]["temperatures"]["choice"]
+    assert found == pytest.approx(fit_temperature(logits, targets), abs=1e-3)
+
+
+@pytest.mark.parametrize(("answers", "target"), [(40, 0.9), (100, 0.9), (1000, 0.99), (12, 0.6)])
+def test_one_candidate_passes_exactly_when_the_binomial_test_does(answers, target):
+    for mistakes in range(answers // 2):
+        threshold = guaranteed_threshold(np.full(answers, 0.8), np.arange(answers) >= mistakes, target)
+        assert (threshold is not None) == (binom.cdf(mistakes, answers, 1 - target) <= 0.05)
