@@ -46,6 +46,13 @@ def load_model(
 
     `config` and `lm_head` supply the config and the table that a fine-tuned checkpoint lacks.
     """
+    loaded = open_model(model, config, lm_head, threads)
+    _ = loaded.fingerprint  # so that the caller is free to change the file
+    return loaded
+
+
+def open_model(model: PathLike | None, config: PathLike | None, lm_head: PathLike | None, threads: int | None) -> Model:
+    """`load_model`, but the head's file may still be being hashed; scoring need not wait for that."""
     from clef_cli.checkpoint.locate import choose_model, locate
     from clef_cli.checkpoint.model import Model
 

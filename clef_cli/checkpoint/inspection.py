@@ -70,7 +70,7 @@ class Inspection(TypedDict):
 
 def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkpoint | None) -> Inspection:
     found = dict(sorted(list_tensors(checkpoint.head).items(), key=lambda item: _natural(item[0])))
-    digest, statistics = read_head(checkpoint.head, found, lambda _, values: _statistics(values))
+    statistics, digest = read_head(checkpoint.head, found, lambda _, values: _statistics(values))
     architecture, table, problems = None, None, []
     try:
         architecture = checkpoint.architecture()
@@ -84,8 +84,8 @@ def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkp
     result = Inspection(
         head=printable(str(checkpoint.head)),
         family=architecture.family if architecture else None,
-        sha256=digest,
-        release=RELEASES.get(digest),
+        sha256=digest.result(),
+        release=RELEASES.get(digest.result()),
         config=architecture.describe() if architecture else None,
         n_tensors=len(found),
         n_parameters=sum(tensor.size for tensor in found.values()),
@@ -159,14 +159,14 @@ def _difference(here: Mapping[str, Tensor], config: dict[str, Any] | None, other
     def change(name: str, theirs: Floats) -> TensorChange:
         return _change(name, load(comparable[name][1]).reshape(-1), theirs.reshape(-1))
 
-    digest, changes = read_head(other.head, {name: tensor for name, (tensor, _) in comparable.items()}, change)
+    changes, digest = read_head(other.head, {name: tensor for name, (tensor, _) in comparable.items()}, change)
     values = sum(there[name].size for name in changes)
     same = sum(there[name].size * found["unchanged"] for name, found in changes.items())
     changed = [found for found in changes.values() if found["unchanged"] < 1]
     theirs = other.architecture().describe() if other.config and config else {}
     return Difference(
         head=printable(str(other.head)),
-        sha256=digest,
+        sha256=digest.result(),
         n_compared=len(changes),
         unchanged=same / values if values else None,
         changed=sorted(changed, key=lambda found: -(found["relative_change"] or math.inf)),

@@ -29,12 +29,15 @@ class Model:
         if problems := self.architecture.shapes().problems(found):
             raise ClefError(" ".join([f"the head does not fit {checkpoint.config}.", *problems]), str(checkpoint.head))
         self.given_table = None if lm_head is None else self._checked(open_table(lm_head))
-        digest, tensors = read_head(checkpoint.head, found, self._finite, threads)
-        self.fingerprint = FINGERPRINT_PREFIX + digest[:12]
+        tensors, self._digest = read_head(checkpoint.head, found, self._finite, threads)
         self.head = self.architecture.build(tensors)
 
     def __repr__(self) -> str:
         return f"<Model {self.fingerprint} from {self.checkpoint.head}>"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return FINGERPRINT_PREFIX + self._digest.result()[:12]
 
     def table(self) -> Table:
         """The table. It is looked for, and downloaded, only when a record first needs it."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,13 +27,14 @@ def load(stored: Stored) -> Floats:
 
 def read_head(
     path: Path, tensors: Mapping[str, Tensor], use: Callable[[str, Floats], Result], threads: int | None = None
-) -> tuple[str, dict[str, Result]]:
-    """The file's SHA-256, and what `use` makes of each float tensor's values. The two are worked on side by side."""
+) -> tuple[dict[str, Result], Future[str]]:
+    """What `use` makes of each float tensor's values, and the file's SHA-256, which goes on in the background."""
 
     def read(name: str, stored: Stored) -> Result:
         return use(name, load(stored))
 
-    with ThreadPoolExecutor(threads or usable_cores()) as pool:
-        digest = pool.submit(sha256, path)
-        results = {name: pool.submit(read, name, tensor.stored) for name, tensor in tensors.items() if tensor.stored}
-        return digest.result(), {name: result.result() for name, result in results.items()}
+    pool = ThreadPoolExecutor(threads or usable_cores())
+    results = {name: pool.submit(read, name, tensor.stored) for name, tensor in tensors.items() if tensor.stored}
+    digest = pool.submit(sha256, path)
+    pool.shutdown(wait=False)
+    return {name: result.result() for name, result in results.items()}, digest

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -54,6 +55,8 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
     def command(**values: Any) -> None:
         for key, group in groups.items():
             values[key] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        if name != "extract":  # clef runs threads of its own; OpenBLAS's would only spin while NumPy is imported
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
         with exit_statuses():
             function(**values)
 

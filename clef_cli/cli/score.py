@@ -42,7 +42,7 @@ def run(
     if file is not None:
         tables = api.model_files(lm_head) if lm_head else ()
         check_outputs(working_files(file), [records, config, calibration, *api.model_files(location), *tables])
-    loaded = api.load_model(location, config=config, lm_head=lm_head, threads=threads)
+    loaded = api.open_model(location, config, lm_head, threads)
     job = api.scorer(records, loaded, calibration, hidden_dir, hidden_dtype, padding, threads)
     destination = file or standard_output()
     with long_run.started("Scoring", records, results_on_stdout=file is None) as how:

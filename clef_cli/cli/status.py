@@ -1,5 +1,7 @@
 """Exit statuses, and the standard streams."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -22,6 +24,8 @@ _CLEAN_UP_SECONDS = 0.5
 
 
 def prepare_process() -> None:
+    gc.set_threshold(100_000)  # at the default of 700, the collector takes a tenth of a run and finds nothing
+    atexit.register(gc.freeze)  # nor is a last collection of any use
     if isinstance(sys.stderr, io.TextIOWrapper):
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -57,10 +61,13 @@ def say(message: str) -> None:
 
 
 def standard_output() -> BinaryIO:
-    """Results are UTF-8 whatever the locale, so they are written as bytes."""
+    """Results are UTF-8 whatever the locale, so they are written as bytes.
+
+    Not `sys.stdout.buffer`: under PYTHONUNBUFFERED, that writes what fits on a full disk and raises nothing.
+    """
     if sys.stdout is None:
         raise ClefError("standard output is closed.")
-    return sys.stdout.buffer
+    return open(sys.stdout.fileno(), "wb", closefd=False)
 
 
 def _interrupt(*_: object) -> NoReturn:

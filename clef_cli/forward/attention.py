@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from clef_cli.forward.inputs import Floats, Ints, Runner, first_rows, split_rows
-from clef_cli.forward.layers import Linear, Norm, Tensors
+from clef_cli.forward.layers import Linear, Norm, Tensors, inner
 
 _BLOCK_SCORES = 1 << 21  # scores held at once: 8 MB, whatever the record's length
 _BLOCK_TOKENS = range(64, 2048)
@@ -137,7 +137,7 @@ def _attend(queries: Floats, blocks: Iterable[_Block]) -> Floats:
     """softmax(queries keys^T) values, a block of tokens at a time. [..., N, D] and [..., T, D] to [..., N, D]."""
 
     def weigh(keys: Floats, values: Floats, scale: Floats | None) -> _Softmax:
-        scores = queries @ keys.mT
+        scores = inner(queries, keys)
         if scale is not None:
             scores *= scale
         top = scores.max(-1, keepdims=True)

@@ -25,7 +25,7 @@ _GELU_POLYNOMIAL = (
     1.595768985e00,
 )
 _GELU_BLOCK = 1 << 16  # values: the polynomial's many passes then stay in cache
-_FEW_ROWS = 100  # below this, OpenBLAS is faster with the weight on the left
+_FEW_ROWS = 100  # below this, OpenBLAS is faster with the larger matrix on the left
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Linear:
         return cls(tensors[f"{name}.weight"], tensors.get(f"{name}.bias"))
 
     def __call__(self, x: Floats) -> Floats:
-        y = np.ascontiguousarray((self.weight @ x.T).T) if len(x) < _FEW_ROWS else x @ self.weight.T
+        y = inner(x, self.weight)
         if self.bias is not None:
             y += self.bias
         return y
@@ -84,6 +84,11 @@ class Feedforward:
 
     def __call__(self, x: Floats) -> Floats:
         return self.down(gelu(self.up(x)))
+
+
+def inner(a: Floats, b: Floats) -> Floats:
+    """a b^T: [..., N, D] and [..., M, D] to [..., N, M]."""
+    return np.ascontiguousarray((b @ a.T).T) if a.ndim == 2 and len(a) < _FEW_ROWS else a @ b.mT
 
 
 def centre(x: Floats) -> Floats:

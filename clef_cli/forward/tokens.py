@@ -15,7 +15,7 @@ from clef_cli.forward.attention import Memory
 from clef_cli.forward.inputs import Floats, Ints, Rows, Runner, first_rows, split_rows
 from clef_cli.forward.layers import NORM_EPS, Linear, Norm, Tensors, centre, inverse_deviation
 
-_BLOCK_TOKENS = 1024  # enough rows for a product at full rate, few enough to stay in cache
+_BLOCK_TOKENS = 1280  # enough rows for a product at full rate, few enough to stay in cache
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Time clef beside its peers, and print Markdown tables. It needs Linux, and about 25 GB of disk for all parts."""
 
 import argparse
+import compileall
 from pathlib import Path
 
+import clef_cli
 from tests.bench.evaluation import evaluation
 from tests.bench.scoring import compact, scaling, six, varied
 from tests.bench.timing import machine
@@ -18,6 +20,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"unknown parts: {', '.join(unknown)}")
 
+compileall.compile_dir(Path(clef_cli.__file__).parent, quiet=1)  # as pip does on a plain install
 print(machine())
 for name in arguments.parts or PARTS:
     PARTS[name](arguments.data, arguments.seed, not arguments.no_peers)
