@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from clef_cli.files.stored import widen
 from tests.support.running import assert_logits, assert_mentions
 from tests.support.workloads import bfloat16_bits
 
@@ -83,6 +84,12 @@ def test_float16_is_widened_before_any_arithmetic(case):
         np.save(case.states, array)
         predictions.append(case.score())
     assert predictions[0] == predictions[1]
+
+
+def test_every_float16_widens_exactly():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    for values in (every[np.isfinite(every)], every[~np.isnan(every)]):
+        assert widen(values, np.empty(len(values), np.float32)).tobytes() == values.astype(np.float32).tobytes()
 
 
 @pytest.mark.parametrize("form", REFUSED)
