@@ -25,7 +25,7 @@ _GELU_POLYNOMIAL = (
     1.595768985e00,
 )
 _GELU_BLOCK = 1 << 16  # values: the polynomial's many passes then stay in cache
-_FEW_ROWS = 100  # below this, OpenBLAS is faster with the larger matrix on the left
+_FEW_ROWS = 200  # below this, OpenBLAS is faster with the larger matrix on the left
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,10 @@ class TokenEncoder:
     @classmethod
     def load(cls, tensors: Tensors) -> Self:
         hidden_norm = Norm.load(tensors, "hidden_norm")
-        return cls(hidden_norm, hidden_norm.fold_into(Linear.load(tensors, "memory_projection")))
+        folded = hidden_norm.fold_into(Linear.load(tensors, "memory_projection"))
+        weight = _staggered(*folded.weight.T.shape).T  # this one weight is used enough to repay transposing
+        weight[:] = folded.weight
+        return cls(hidden_norm, Linear(weight, folded.bias))
 
     def __call__(self, states: Sequence[Rows], spans: Ints, run: Runner) -> tuple[list[Memory], Floats]:
         """Each record's memory, with the scale that a norm of it would apply, and the mean of x over each span.
@@ -36,7 +39,7 @@ class TokenEncoder:
         width, hidden_size = self.memory_projection.weight.shape
         lengths = np.array([len(rows) for rows in states])
         tokens = int(lengths.sum())
-        memory, memory_scale = np.empty((tokens, width), np.float32), np.empty(tokens, np.float32)
+        memory, memory_scale = _staggered(tokens, width), np.empty(tokens, np.float32)
 
         def encode(start: int, end: int) -> tuple[Ints, Floats]:
             h = _stack(states, lengths, start, np.empty((end - start, hidden_size), np.float32))
@@ -56,6 +59,11 @@ class TokenEncoder:
         means *= self.hidden_norm.gain
         means += self.hidden_norm.bias
         return list(map(Memory, split_rows(memory, lengths), split_rows(memory_scale, lengths))), means
+
+
+def _staggered(rows: int, width: int) -> Floats:
+    """An empty array with a gap after each row. Rows exactly 4 KB apart compete for one cache set."""
+    return np.empty((rows, width + 16), np.float32)[:, :width]
 
 
 def _stack(states: Sequence[Rows], lengths: Ints, start: int, out: Floats) -> Floats:

@@ -59,4 +59,4 @@ class Workers:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-        return [results[index] for index in range(len(results))]
+        return [results.pop(index) for index in range(len(results))]  # a cancelled helper, still queued, holds the dict
