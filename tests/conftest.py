@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("tests.support.running")
+pytest.register_assert_rewrite("tests.support")
 
 from tests.support.running import GOLDEN, clef, parse_lines, read_lines, refusal, write_lines  # noqa: E402
 
