@@ -9,6 +9,7 @@ from clef_cli.files.jsonl import Fields
 from clef_cli.files.tensors import Tensor
 from clef_cli.forward.inputs import Head
 from clef_cli.forward.layers import Tensors
+from clef_cli.schema.fields import is_whole
 
 MAX_LAYERS = 256
 _MAX_SIZE = 1 << 24
@@ -73,6 +74,6 @@ class Architecture(ABC):
 
 def whole_number(fields: Fields, key: str, least: int = 1, most: int = _MAX_SIZE) -> int:
     value = fields.get(key)
-    if type(value) is not int or not least <= value <= most:
+    if value is None or not is_whole(value) or not least <= value <= most:
         raise ClefError(f"'{key}' must be a whole number from {least} to {most:,}, found {show(value)}.")
-    return value
+    return int(value)

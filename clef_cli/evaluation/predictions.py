@@ -169,7 +169,8 @@ def _extend(column: "array[float]", values: ByOption | None, spelling: _Spelling
         raise ClefError("'logits' and 'probabilities' name different options.") from None
     except (TypeError, OverflowError):
         wrong = next(value for value in values.values() if not is_number(value))
-        raise ClefError(f"'{what}' must be numbers, found {show(wrong)}. Some writers turn NaN into null.") from None
+        found = "null, which some writers make of NaN" if wrong is None else show(wrong)
+        raise ClefError(f"'{what}' must be numbers, found {found}.") from None
 
 
 def _sorted(items: list[Item]) -> tuple[list[Item], Ints]:

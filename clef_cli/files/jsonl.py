@@ -162,4 +162,7 @@ def _syntax_problem(text: bytes, error: json.JSONDecodeError) -> str:
     if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
         return "the JSON ends too soon. Was the file cut off, or does an object run over several lines?"
     where = f"line {error.lineno}, column {error.colno}" if b"\n" in text else f"column {error.colno}"
-    return f"invalid JSON at {where}: {error.msg.removesuffix(' at').lower()}."
+    if error.msg == "Extra data":
+        return f"a second JSON value starts at {where}. JSON Lines has one a line, with lines ending in LF or CRLF."
+    found = error.doc[error.pos : error.pos + 20]
+    return f"invalid JSON at {where}: {error.msg.removesuffix(' at').lower()}, found {show(found)}."

@@ -17,9 +17,8 @@ def detail_blocks(runs: Mapping[str, Details], view: View, *, same_answers: bool
         for name, details in list(runs.items())[-1 if same_answers else 0 :]:
             suffix = f" ({name})" if len(runs) > 1 else ""
             confusions, hidden = worst(details["confusion"].items(), lambda item: _mistaken(item[1]), view)
-            blocks.append(_reliability(details, suffix))
             blocks += [_confusion(f"Confusion: {question}{suffix}", found, view) for question, found in confusions]
-            blocks += [*more(hidden, "confusion matrices"), *_mistakes(details, suffix)]
+            blocks += [*more(hidden, "confusion matrices"), _reliability(details, suffix), *_mistakes(details, suffix)]
     return blocks
 
 

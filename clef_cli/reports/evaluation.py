@@ -1,18 +1,21 @@
 """The report of `clef eval`."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-from clef_cli.errors import count
+from clef_cli.errors import count, show_all
 from clef_cli.evaluation.report import Evaluation
 from clef_cli.reports import parts
 from clef_cli.reports.details import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View
+from clef_cli.schema.labels import loose
 
 
 def describe_evaluation(result: Evaluation, view: View) -> Document:
     blocks: list[Block] = [
         parts.summary(result["n_questions"], result["skipped"], result["signature"]),
         *parts.mixed_heads("The predictions", result["signature"]["heads"]),
+        *_lookalikes(result["by_category"]),
         *_metrics(result, view),
     ]
     if floored := result["log_loss_floored"]:
@@ -26,6 +29,15 @@ def describe_evaluation(result: Evaluation, view: View) -> Document:
     verdicts = [("", verdict) for verdict in result["gates"]]
     blocks += [parts.signature_note(result["signature"]), *parts.gate_blocks(verdicts, view)]
     return Document("eval", blocks, parts.gate_checks(verdicts))
+
+
+def _lookalikes(categories: Iterable[str]) -> list[Note]:
+    """Categories are taken as written, as sysone takes them, so a slip of case or spacing makes a new one."""
+    spellings = defaultdict(list)
+    for name in categories:
+        spellings[loose(name)].append(name)
+    alike = [names for names in spellings.values() if len(names) > 1][: parts.SHOWN]
+    return [Note(f"These categories look alike, but are counted apart: {show_all(names)}", "bad") for names in alike]
 
 
 def _metrics(result: Evaluation, view: View) -> list[Block]:

@@ -8,6 +8,7 @@ from clef_cli.errors import printable
 from clef_cli.reports.document import Block, Chart, Document, Heatmap, Line, Note, Table, precise
 
 _DENSE = 16  # options, above which a heatmap's cells shrink and show their counts only on hover
+_LEVEL_CHARACTERS = 5  # longer column names are turned upright
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1f2328; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
@@ -27,7 +28,7 @@ th { color: #59636e; font-weight: 500 }
 .heat th { border: 0 } .heat thead th { vertical-align: bottom; text-align: center }
 .heat span { display: inline-block; vertical-align: bottom; max-inline-size: 11rem; overflow: hidden;
   text-overflow: ellipsis }
-.heat thead th + th span { writing-mode: vertical-rl; rotate: 180deg }
+.upright thead th + th span { writing-mode: vertical-rl; rotate: 180deg }
 .dense { font-size: 9px; line-height: 10px } .dense th, .dense td { padding: 0; min-width: 10px }
 .dense tbody th { padding-right: 4px }
 """
@@ -93,7 +94,10 @@ def _heatmap(heatmap: Heatmap) -> str:
         total = sum(counts)
         rows.append(f"<tr>{heads[label]}{''.join(cell(label, i, n, total) for i, n in enumerate(counts))}</tr>\n")
     header = f"<thead><tr><th>label \\ predicted</th>{''.join(heads)}</tr></thead>"
-    return f'<table class="heat{" dense" * dense}">{header}<tbody>\n{"".join(rows)}</tbody></table>'
+    upright = dense or max(map(len, heatmap.names)) > _LEVEL_CHARACTERS
+    return (
+        f'<table class="heat{" dense" * dense}{" upright" * upright}">{header}<tbody>\n{"".join(rows)}</tbody></table>'
+    )
 
 
 def _chart(chart: Chart) -> str:

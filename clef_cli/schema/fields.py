@@ -78,3 +78,8 @@ def is_number(value: Any) -> bool:
     if isinstance(value, bool) or not isinstance(value, float | int | Real):
         return False
     return abs(value) < 1e308 and math.isfinite(value)  # type: ignore[operator]
+
+
+def is_whole(value: Any) -> bool:
+    """Whether `value` is a whole number of a sane size. Data frames write 3 as 3.0."""
+    return is_number(value) and abs(value) < 1 << 53 and value == int(value)

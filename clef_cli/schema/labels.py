@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -191,7 +192,7 @@ class Resolver:
             return self._level(label)
         text = name(int(label) if isinstance(label, float) and label.is_integer() else label, "a label")
         if self.question.type == "noul":
-            if word := _NOUL_WORDS.get(_loose(text)):
+            if word := _NOUL_WORDS.get(loose(text)):
                 return options.index(word)
             raise ClefError(f"the label {show(label)} is not true, false, yes, no, 1 or 0.")
         for spelling in (name(label, "a label"), text):
@@ -254,9 +255,10 @@ def _level_text(level: Any) -> str:
     return level if isinstance(level, str) else orjson.dumps(level, default=str).decode()
 
 
-def _loose(text: str) -> str:
-    return text.strip().casefold()
+def loose(text: str) -> str:
+    """Text without regard to case, outer spaces, or how its accents are encoded."""
+    return unicodedata.normalize("NFC", text).strip().casefold()
 
 
 def _loose_matches(text: str, among: tuple[str, ...]) -> list[int]:
-    return [i for i, candidate in enumerate(among) if _loose(candidate) == _loose(text)]
+    return [i for i, candidate in enumerate(among) if loose(candidate) == loose(text)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.jsonl import Fields
-from clef_cli.schema.fields import is_number, mapping, pick, plain
+from clef_cli.schema.fields import is_whole, mapping, pick, plain
 from clef_cli.schema.questions import (
     MAX_OPTIONS,
     MAX_QUESTIONS,
@@ -77,7 +77,7 @@ def _span(given: Any, rows: int, one_row: bool, option: str | None) -> Span:
     span = given if type(given) is list else plain(given)
     if isinstance(span, list) and len(span) == 2:
         start, end = span
-        if not (type(start) is int and type(end) is int) and all(is_number(i) and i == int(i) for i in span):
+        if not (type(start) is int and type(end) is int) and all(map(is_whole, span)):
             span = start, end = int(start), int(end)
         if type(start) is int and type(end) is int and 0 <= start < end <= rows and (end == start + 1 or not one_row):
             return span

@@ -15,7 +15,7 @@ from clef_cli.errors import ClefError, show
 from clef_cli.files.arrays import Matrix, held_matrix, open_matrices
 from clef_cli.files.jsonl import Fields
 from clef_cli.forward.inputs import Ints
-from clef_cli.schema.fields import RecordId, pick
+from clef_cli.schema.fields import RecordId, is_whole, pick
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
 from clef_cli.scoring.questions import Schema, read_schema
 
@@ -121,8 +121,9 @@ def _token_ids(fields: Fields) -> Ints:
     try:
         return np.frombuffer(array("q", ids), np.int64)
     except (TypeError, OverflowError):
-        wrong = next(value for value in ids if not isinstance(value, int) or value.bit_length() > 63)
-        raise ClefError(f"'input_ids' must hold whole numbers, found {show(wrong)}.") from None
+        for wrong in (value for value in ids if not is_whole(value)):
+            raise ClefError(f"'input_ids' must hold whole numbers, found {show(wrong)}.") from None
+        return np.array(ids, np.int64)
 
 
 def _check_option_tokens(token_ids: Ints, schema: Schema, vocabulary: int | None) -> None:

@@ -175,3 +175,9 @@ def test_two_heads_in_one_file_are_named(files):
     predictions, labels = single_question((noul(0.9), True), (noul(0.9), True))
     both = files([row | {"model": f"sha256:{i}"} for i, row in enumerate(predictions)], labels)
     assert "2 different heads: sha256:0, sha256:1" in clef("eval", *both).stdout
+
+
+def test_categories_that_look_alike_are_named(files):
+    predictions, labels = single_question((noul(0.9), True), (noul(0.9), True))
+    both = files(predictions, [row | {"category": name} for row, name in zip(labels, ("email", "Email "), strict=True)])
+    assert "counted apart: 'Email ', 'email'" in clef("eval", *both).stdout

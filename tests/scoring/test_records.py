@@ -50,7 +50,12 @@ def test_other_spellings_and_defaults(case):
         )
     ]
     questions[0]["option_ids"] = list(range(6))
-    case.record = {"record_id": 17, "ids": case.record["input_ids"], "questions": questions, "media": None}
+    case.record = {
+        "record_id": 17,
+        "ids": [*map(float, case.record["input_ids"])],
+        "questions": questions,
+        "media": None,
+    }
     [prediction] = case.score()
     assert prediction["id"] == 17
     assert list(prediction["answers"]["q1"]["logits"]) == ["true", "false"]
