@@ -108,11 +108,11 @@ def find_model(model: PathLike | None, records: Source) -> PathLike:
     return choose_model(model, _folder_of(records))
 
 
-def model_files(model: PathLike | None) -> list[Path]:
-    """The local files that loading a model may read, which no output may replace."""
+def model_files(model: PathLike | None, *others: PathLike | None) -> list[Path]:
+    """The local files that loading a model and its parts may read, which no output may replace."""
     from clef_cli.checkpoint.locate import choose_model, local_files
 
-    return local_files(choose_model(model))
+    return [file for location in (choose_model(model), *others) if location for file in local_files(location)]
 
 
 def scorer(

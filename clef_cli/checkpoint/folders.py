@@ -4,10 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import ClassVar
 
 from clef_cli.errors import ClefError, first_line, os_errors, require_extra, show, suggest
-from clef_cli.files.jsonl import PathLike
+from clef_cli.files.jsonl import PathLike, check_path
 
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
 _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt")
@@ -16,7 +15,6 @@ _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt
 @dataclass(frozen=True)
 class LocalFolder:
     path: Path
-    remote: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return str(self.path)
@@ -38,7 +36,6 @@ class HubRepo:
     revision: str | None
     pinned: bool = False
     offline: bool = False  # once the hub has not answered, only the cache is asked
-    remote: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return self.repo
@@ -50,7 +47,10 @@ class HubRepo:
         try:
             path = Path(hub.hf_hub_download(self.repo, name, revision=self.revision, local_files_only=self.offline))
         except hub.errors.LocalEntryNotFoundError as error:  # a mirror's plain 404 arrives as this too
-            self.offline = getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status in (401, 403):
+                raise self._failure(f"the hub refuses it ({status}); a private model needs `hf auth login`") from error
+            self.offline = status != 404
             return None
         except hub.errors.EntryNotFoundError:
             return None
@@ -84,13 +84,13 @@ Folder = LocalFolder | HubRepo
 
 def resolve(location: PathLike) -> Path | Folder:
     """A file, a folder or a repository. Only text of the form OWNER/NAME that cannot be a local path is an id."""
-    text = os.fspath(location)
+    text = os.fspath(check_path(location, "a model"))
     if not text:
         raise ClefError("the model's name is empty. Is a shell variable unset?")
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     with os_errors("read", path):
         if path.exists():
-            return LocalFolder(path) if path.is_dir() else path
+            return LocalFolder(path.absolute()) if path.is_dir() else path.absolute()  # tables are read later
         match = _HUB_ID.fullmatch(text) if isinstance(location, str) else None
         if not match or text.endswith(_FILE_SUFFIXES) or Path(match["owner"]).is_dir():
             neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []

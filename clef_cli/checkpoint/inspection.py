@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from clef_cli.checkpoint.architecture import Architecture
+from clef_cli.checkpoint.folders import HubRepo
 from clef_cli.checkpoint.joint import RELEASES
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.table import find_table, open_table
@@ -136,14 +137,14 @@ def _squared_distance(a: Floats, b: np.typing.NDArray[Any]) -> float:
 def _describe_table(
     checkpoint: Checkpoint, architecture: Architecture, lm_head: PathLike | None
 ) -> dict[str, Any] | None:
-    if not architecture.reads_tokens:
+    if lm_head is None and not architecture.reads_tokens:
         return None
-    if lm_head is None and checkpoint.folder.remote:
+    if lm_head is None and isinstance(checkpoint.folder, HubRepo):
         return {"file": f"{checkpoint.folder} on the hub, downloaded when a record needs it"}
     table = find_table(checkpoint.folder) if lm_head is None else open_table(lm_head)
     if table is None:
         return None
-    table.check_width(architecture.hidden_size)
+    table.fitting(architecture)
     return {"file": printable(str(table.stored.path)), "tensor": table.tensor, "shape": list(table.stored.shape)}
 
 

@@ -57,6 +57,8 @@ def choose_model(given: PathLike | None, near: Path | None = None) -> PathLike:
 
 
 def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
+    if config == "":
+        raise ClefError("--config is empty. Is a shell variable unset?")
     found = resolve(model)
     if isinstance(found, Path):
         beside = LocalFolder(found.parent)

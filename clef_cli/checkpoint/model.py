@@ -2,10 +2,12 @@
 
 from functools import cached_property
 
+from clef_cli.checkpoint.folders import HubRepo
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.table import Table, find_table, open_table
 from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError
+from clef_cli.files.journal import stamp
 from clef_cli.files.jsonl import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import list_tensors
@@ -28,7 +30,7 @@ class Model:
         self.hidden_size = self.architecture.hidden_size
         if problems := self.architecture.shapes().problems(found):
             raise ClefError(" ".join([f"the head does not fit {checkpoint.config}.", *problems]), str(checkpoint.head))
-        self.given_table = None if lm_head is None else self._checked(open_table(lm_head))
+        self.given_table = None if lm_head is None else open_table(lm_head).fitting(self.architecture)
         tensors, self._digest = read_head(checkpoint.head, found, self._finite, threads)
         self.head = self.architecture.build(tensors)
 
@@ -46,23 +48,24 @@ class Model:
             raise found.at()
         return found
 
+    def table_stamp(self) -> str | None:
+        """Something that changes with the table, without downloading it."""
+        if self.given_table is None and isinstance(self.checkpoint.folder, HubRepo):
+            return self.checkpoint.folder.revision
+        found = self.given_table or self._own_table
+        return None if isinstance(found, ClefError) else stamp(found.stored.path)
+
     @cached_property
     def _own_table(self) -> Table | ClefError:
         try:
             if table := find_table(self.checkpoint.folder):
-                return self._checked(table)
+                return table.fitting(self.architecture)
         except ClefError as error:
             return error
         return self.checkpoint.folder.lacks(
             f"the record has no 'lexical' array, and {self.checkpoint.folder} has no lm_head table. Pass --lm-head "
             "with the backbone's folder, its Hugging Face id, or a .safetensors or .npy file of the table."
         )
-
-    def _checked(self, table: Table) -> Table:
-        if not self.architecture.reads_tokens:
-            raise ClefError(f"a {self.architecture.family} head uses no table; leave out --lm-head.")
-        table.check_width(self.hidden_size)
-        return table
 
     def _finite(self, name: str, values: Floats) -> Floats:
         if not all_finite(values):

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.folders import Folder, folder_of, resolve
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.arrays import open_matrices
@@ -32,12 +34,16 @@ class Table:
     def __str__(self) -> str:
         return f"{self.tensor} in {self.stored.path}" if self.tensor else str(self.stored.path)
 
-    def check_width(self, hidden_size: int) -> None:
-        if (width := self.stored.shape[1]) != hidden_size:
+    def fitting(self, architecture: Architecture) -> Self:
+        """This table, if it fits a head."""
+        if not architecture.reads_tokens:
+            raise ClefError(f"a {architecture.family} head uses no table; leave out --lm-head.")
+        if (width := self.stored.shape[1]) != (hidden_size := architecture.hidden_size):
             raise ClefError(
                 f"the table {self} is {width} wide, but the head's hidden size is {hidden_size}. "
                 "Pass --lm-head with the table of this head's backbone."
             )
+        return self
 
     def means(self, token_ids: Ints, spans: Ints) -> Floats:
         """The mean row [O, H] of the tokens in each span. The ids are within the table."""
@@ -60,7 +66,9 @@ def open_table(location: PathLike) -> Table:
     if isinstance(found, Path) and found.suffix in (".npy", ".npz"):
         source = open_matrices(found, ("lm_head",))["lm_head"].source
         if not isinstance(source, Stored):
-            raise ClefError(f"{found} is compressed, so single rows cannot be read. Save the table with numpy.save.")
+            raise ClefError(
+                f"{found} is an archive, so single rows cannot be read and checked. Save the table with numpy.save."
+            )
         return Table(None, source)
     folder = folder_of(found)
     table = _from_file(found, folder) if isinstance(found, Path) else find_table(folder)

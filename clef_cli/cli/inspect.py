@@ -24,7 +24,7 @@ def run(
     from clef_cli.reports.document import View
     from clef_cli.reports.inspection import describe_inspection
 
-    output.check([config, *api.model_files(model), *(api.model_files(against) if against else ())])
+    output.check([config, *api.model_files(model, lm_head, against)])
     result = api.inspect(model, config=config, lm_head=lm_head, against=against)
     output.emit(result, lambda _: describe_inspection(result), View())
     if result["problems"]:

@@ -40,8 +40,7 @@ def run(
     rows = some_rows(records, "records")
     location = api.find_model(model, records)
     if file is not None:
-        tables = api.model_files(lm_head) if lm_head else ()
-        check_outputs(working_files(file), [records, config, calibration, *api.model_files(location), *tables])
+        check_outputs(working_files(file), [records, config, calibration, *api.model_files(location, lm_head)])
     loaded = api.open_model(location, config, lm_head, threads)
     job = api.scorer(records, loaded, calibration, hidden_dir, hidden_dtype, padding, threads)
     destination = file or standard_output()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from clef_cli.checkpoint import compact, joint
 from clef_cli.checkpoint.folders import Folder, folder_of, resolve
+from clef_cli.checkpoint.locate import locate
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, require_extra
 from clef_cli.extraction.backbone import Backbone
@@ -30,6 +31,8 @@ def open_backbone(
 
         return SysoneBackbone(own, device, dtype, max_length)
 
+    if model is not None and backbone is not None:
+        locate(model)  # it is given only for its head, so it must have one
     require_extra("extract", "`clef extract`", "torch", "transformers")
     if chosen.get("config.json") is None:
         raise chosen.lacks(f"{chosen} holds no backbone (no config.json). Pass --backbone with its folder or hub id.")

@@ -83,10 +83,13 @@ class Extractor:
         return self._lexical_files[key]
 
     def _save(self, prefix: str, array: NDArray[Any]) -> str:
-        name = f"{prefix}{hashlib.sha256(array.view(np.uint8).data).hexdigest()[:16]}.npy"
+        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.view(np.uint8).data)
+        name = f"{prefix}{digest.hexdigest()[:16]}.npy"
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with write_whole(self.folder / name) as file:
-            np.save(file, array)
+        if not (self.folder / name).exists():  # rewriting a file that shards share would upset `score --resume`
+            with write_whole(self.folder / name) as file:
+                np.save(file, array)
         return name
 
 

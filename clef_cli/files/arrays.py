@@ -6,13 +6,12 @@ import struct
 import threading
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -23,27 +22,34 @@ from clef_cli.errors import ClefError, os_errors, show_all
 from clef_cli.files.stored import BFLOAT16, Stored, all_finite, widen, wrong_format
 
 _MAX_HEADER_BYTES = 10_000
+_CHECKED_BYTES = 1 << 19
 
 
-@dataclass(frozen=True)
-class Deflated:
-    """A compressed member of an .npz. It cannot be read in pieces, so the first read unpacks all of it."""
+class Member:
+    """An array in an .npz. Its first use reads it through, which checks its CRC; a compressed one is then kept."""
 
-    member: str
-    layout: Stored  # its offset counts from the member's start
-    _unpacked: list[NDArray[Any]] = field(default_factory=list)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self, name: str, layout: Stored, in_place: Stored | None) -> None:
+        self._name, self._layout = name, layout  # its offset counts from the member's start
+        self.in_place = in_place  # where it lies in the archive, unless it is compressed
+        self._checked: Stored | NDArray[Any] | None = None
+        self._lock = threading.Lock()
 
-    def array(self) -> NDArray[Any]:
-        layout = self.layout
+    def checked(self) -> Stored | NDArray[Any]:
         with self._lock:
-            if not self._unpacked:
-                with _archive(layout.path) as archive, archive.open(self.member) as file:
-                    data = file.read(layout.end)
-                _check_length(layout, len(data))
-                order: Literal["C", "F"] = "F" if layout.fortran else "C"
-                self._unpacked.append(np.ndarray(layout.shape, layout.dtype, data, layout.offset, order=order))
-        return self._unpacked[0]
+            if self._checked is None:
+                self._checked = self._read_through()
+            return self._checked
+
+    def _read_through(self) -> Stored | NDArray[Any]:
+        layout = self._layout
+        with _archive(layout.path) as archive, archive.open(self._name) as file:
+            if self.in_place:
+                while file.read(_CHECKED_BYTES):
+                    pass
+                return self.in_place
+            data = file.read(layout.end)
+        _check_length(layout, len(data))
+        return np.ndarray(layout.shape, layout.dtype, data, layout.offset, order="F" if layout.fortran else "C")
 
 
 @dataclass(frozen=True)
@@ -53,17 +59,17 @@ class Matrix:
     name: str
     rows: int
     width: int
-    source: Stored | Deflated | NDArray[Any]
+    source: Stored | Member | NDArray[Any]
 
     def __len__(self) -> int:
         return self.rows
 
     def copy_to(self, out: NDArray[np.float32], start: int) -> None:
-        if isinstance(self.source, Stored):
-            self.source.read(out, start)
+        source = self.source.checked() if isinstance(self.source, Member) else self.source
+        if isinstance(source, Stored):
+            source.read(out, start)
         else:
-            array = self.source.array() if isinstance(self.source, Deflated) else self.source
-            widen(array[start : start + len(out)], out)
+            widen(source[start : start + len(out)], out)
         if not all_finite(out):
             row, column = np.argwhere(~np.isfinite(out))[0]
             value = "NaN" if np.isnan(out[row, column]) else "inf, or a value too large for float32,"
@@ -73,6 +79,11 @@ class Matrix:
         out = np.empty((self.rows, self.width), np.float32)
         self.copy_to(out, 0)
         return out
+
+    def prefetch(self) -> None:
+        source = self.source.in_place if isinstance(self.source, Member) else self.source
+        if isinstance(source, Stored):
+            source.prefetch()
 
 
 def open_matrices(path: Path, wanted: tuple[str, ...], half: HalfFloat | None = None) -> dict[str, Matrix]:
@@ -99,7 +110,9 @@ def held_matrix(value: Any, name: str, half: HalfFloat | None = None) -> Matrix:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ClefError(f"{name} cannot be read as a NumPy array: {error}") from error
+        raise ClefError(
+            f"{name} cannot be read as a NumPy array; for a tensor, pass .float().cpu(): {error}"
+        ) from error
     shape = _matrix_shape(array.shape, name)
     return Matrix(name, *shape, array.reshape(shape).copy().view(_float_dtype(array.dtype, name, half)))
 
@@ -113,7 +126,9 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with os_errors("read", path), zipfile.ZipFile(path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, struct.error) as error:
+    except (ClefError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has its own kind
         raise ClefError(f"{path} is a damaged or cut-off .npz file ({error}).") from error
 
 
@@ -124,14 +139,13 @@ def _member(
     with archive.open(info) as member:
         layout = _read_header(member, path, name, half)
     _check_length(layout, info.file_size)
-    rows, width = layout.shape
-    if info.compress_type != zipfile.ZIP_STORED:
-        return Matrix(name, rows, width, Deflated(info.filename, layout))
-    file.seek(info.header_offset + 26)  # a local header ends in the lengths of the two fields that follow it
-    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    layout = replace(layout, offset=start + layout.offset)
-    _check_length(layout, os.fstat(file.fileno()).st_size)
-    return Matrix(name, rows, width, layout)
+    in_place = None
+    if info.compress_type == zipfile.ZIP_STORED:
+        file.seek(info.header_offset + 26)  # a local header ends in the lengths of the two fields that follow it
+        start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+        in_place = replace(layout, offset=start + layout.offset)
+        _check_length(in_place, os.fstat(file.fileno()).st_size)
+    return Matrix(name, layout.shape[0], layout.shape[1], Member(info.filename, layout, in_place))
 
 
 def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None) -> Stored:

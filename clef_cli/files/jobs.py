@@ -8,14 +8,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
-import orjson
-
 from clef_cli.errors import ClefError, count, os_errors, show
-from clef_cli.files.journal import SUFFIXES, Journal
+from clef_cli.files.journal import SUFFIXES, Journal, encode_line
 from clef_cli.files.jsonl import Parser, Row, Source, parse, read_rows, source_name
 from clef_cli.files.output import beside, is_stream, write_whole
 
-Outcome = tuple[Row, Mapping[str, Any] | ClefError]
+Result = Mapping[str, Any] | ClefError  # a line of the output, which has an id
+Outcome = tuple[Row, Result]
 
 
 class Shard(NamedTuple):
@@ -71,9 +70,13 @@ class Totals:
     done: int = 0
     failed: int = 0
 
+    def add(self, *, failed: bool) -> None:
+        self.failed += failed
+        self.done += not failed
+
     def check(self) -> None:
         if self.failed:
-            raise ClefError(f"{self.failed:,} of {count(self.done + self.failed, 'record')} failed; the rest are done.")
+            raise ClefError(f"{self.failed:,} of {count(self.done + self.failed, 'record')} failed.")
 
 
 def working_files(path: Path) -> list[Path]:
@@ -108,55 +111,55 @@ def run_job(
     rows, totals = run.shard.select(rows) if run.shard else rows, Totals()
     with os_errors("write", output if isinstance(output, Path) else "the output"):
         if isinstance(output, Path) and not is_stream(output):
-            with Journal(output, {**job.settings, "--shard": run.shard and list(run.shard)}, job.stamp) as journal:
-                if run.resume and extendable:
-                    journal.reopen_finished()
-                _begin(journal, job, rows, run, totals)
-                _work(job, rows, journal.add, run, totals)
-                journal.finish(keep_journal=extendable)
+            settings = {**job.settings, "--shard": run.shard and list(run.shard)}
+            with Journal(output, settings, job.stamp, extendable=extendable) as journal:
+                _work(job, _begin(journal, job, rows, run, totals), journal.add, run, totals)
+                if totals.failed and not totals.done:  # a mistake in the command, which must not cost the earlier file
+                    raise ClefError(f"all of {count(totals.failed, 'record')} failed, so {output} was not written.")
+                journal.finish()
                 tidy()
         elif run.resume:
             raise ClefError("--resume needs -o with a regular file.")
         else:
             with write_whole(output) if isinstance(output, Path) else nullcontext(output) as stream:
-                _work(job, rows, lambda _row, line, _error: _send(stream, line), run, totals)
+                _work(job, rows, lambda _, result: _send(stream, result), run, totals)
     return totals
 
 
-def _send(stream: BinaryIO, line: bytes) -> None:
-    stream.write(line)
-    stream.flush()
+def _send(stream: BinaryIO, result: Result) -> None:
+    if not isinstance(result, ClefError):
+        stream.write(encode_line(result))
+        stream.flush()
 
 
-def _begin(journal: Journal, job: Job, rows: Iterator[Row], run: Run, totals: Totals) -> None:
-    if not (run.resume and journal.has_work()):
-        if journal.has_work():
-            run.on_note(f"Starting over, and replacing {journal.partial}. --resume would have continued it.")
-        journal.start()
-        return
-    for row, error in journal.replay(rows):
+def _begin(journal: Journal, job: Job, rows: Iterator[Row], run: Run, totals: Totals) -> Iterator[Row]:
+    """Open the journal, and return the rows that are left to do."""
+
+    def on_finished(row: Row, error: str | None) -> None:
         if error is None:
             job.skip(row)
-            totals.done += 1
         else:
             run.on_error(ClefError(error))
-            totals.failed += 1
+        totals.add(failed=error is not None)
         run.on_row(True)
-    run.on_note(f"Resuming after {count(totals.done + totals.failed, 'record')}.")
+
+    if run.resume and journal.can_replay():
+        rows = journal.replay(rows, on_finished)
+        run.on_note(f"Resuming after {count(totals.done + totals.failed, 'record')}.")
+        return rows
+    if journal.has_partial():
+        run.on_note(f"Starting over, and replacing {journal.partial}. --resume would have continued it.")
+    journal.start()
+    return rows
 
 
-def _work(
-    job: Job, rows: Iterator[Row], write: Callable[[Row, bytes, ClefError | None], None], run: Run, totals: Totals
-) -> None:
+def _work(job: Job, rows: Iterator[Row], write: Callable[[Row, Result], None], run: Run, totals: Totals) -> None:
     with closing(job(rows)) as outcomes:
         for row, result in outcomes:
-            if not isinstance(result, ClefError):
-                write(row, orjson.dumps(result, option=orjson.OPT_APPEND_NEWLINE), None)
-                totals.done += 1
-            elif run.keep_going:
+            if isinstance(result, ClefError):
+                if not run.keep_going:
+                    raise result
                 run.on_error(result)
-                write(row, b"", result)
-                totals.failed += 1
-            else:
-                raise result
+            write(row, result)
+            totals.add(failed=isinstance(result, ClefError))
             run.on_row(False)

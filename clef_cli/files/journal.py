@@ -6,106 +6,134 @@ that may be added to later keeps its journal, as FILE.manifest.
 """
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from io import BufferedWriter
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import orjson
 
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, show
 from clef_cli.files.jsonl import Row
 from clef_cli.files.output import beside, exclusive, flush_to_disk, publish
 
 SUFFIXES = (".partial", ".journal", ".manifest", ".lock")
-_START_OVER = "Run without --resume to start over."
 
 
 class Entry(NamedTuple):
     row: str  # a digest of the input row
     stamp: str | None  # of the files that the row names
-    error: str | None  # a row that failed has no line in the output
+    id: Any  # of its line in the output
+    error: str | None  # a row that failed has no line
 
 
 class Journal(ExitStack):
     """Use it in a `with` block: `replay` or `start`, then `add` each row, then `finish`."""
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], stamp: Callable[[Row], str | None]) -> None:
+    def __init__(
+        self, path: Path, settings: Mapping[str, Any], stamp: Callable[[Row], str | None], *, extendable: bool
+    ) -> None:
         super().__init__()
-        self.path, self.settings, self.stamp = path, settings, stamp
+        self.path, self.settings, self.stamp, self.extendable = path, settings, stamp, extendable
         self.partial, self.journal, self.manifest, self.lock = (beside(path, suffix) for suffix in SUFFIXES)
 
     def __enter__(self) -> "Journal":
         self.enter_context(exclusive(self.lock, self.path))
         return self
 
-    def start(self) -> None:
-        self._open("wb")
-        self._entries.write(_line(self.settings))
-        self._entries.flush()
-
-    def has_work(self) -> bool:
+    def has_partial(self) -> bool:
         return self.partial.exists() and self.partial.stat().st_size > 0
 
-    def reopen_finished(self) -> None:
-        """Treat the output of a finished run as unfinished, so that rows can be added to it."""
-        if self.path.exists() and not self.partial.exists():
-            _check_exists(self.manifest, self.path)
-            shutil.copyfile(self.manifest, self.journal)
-            shutil.copyfile(self.path, self.partial)
+    def can_replay(self) -> bool:
+        return self.has_partial() or (self.extendable and self.path.exists() and not self.partial.exists())
 
-    def replay(self, rows: Iterator[Row]) -> Iterator[tuple[Row, str | None]]:
-        """Take from `rows` those that an earlier run finished, each with its error if it failed."""
-        _check_exists(self.journal, self.partial)
-        self._open("r+b")
-        self._check_settings(_read_line(self._entries))
-        ends = self._lines.tell(), self._entries.tell()
-        while entry := _read_entry(self._entries):
-            if entry.error is None and _read_line(self._lines) is None:
-                break
-            yield self._same_row(next(rows, None), entry), entry.error
-            ends = self._lines.tell(), self._entries.tell()
-        for file, end in zip((self._lines, self._entries), ends, strict=True):
-            file.seek(end)
-            file.truncate()
+    def start(self) -> None:
+        self._lines = self.enter_context(self.partial.open("wb"))
+        self._entries = self.enter_context(self.journal.open("wb"))
+        self._entries.write(encode_line(self.settings))
+        self._entries.flush()
 
-    def add(self, row: Row, line: bytes, error: ClefError | None) -> None:
-        entry = Entry(digest(row), None, str(error)) if error else Entry(digest(row), self.stamp(row), None)
-        for file, data in ((self._lines, line), (self._entries, _line(list(entry)))):
-            file.write(data)
-            file.flush()
+    def replay(self, rows: Iterator[Row], on_finished: Callable[[Row, str | None], None]) -> Iterator[Row]:
+        """Hand over each row that an earlier run finished, with its error if it failed, and return the rest.
 
-    def finish(self, *, keep_journal: bool) -> None:
+        No file changes unless all of those rows are as they were. A failed row that has been mended is redone,
+        and so are the rows after it.
+        """
+        earlier = (self.partial, self.journal) if self.has_partial() else (self.path, self.manifest)
+        if not earlier[1].exists():
+            raise self._refusal(f"{earlier[1]} is gone, so nothing says how {earlier[0]} was made")
+        with earlier[0].open("rb") as lines, earlier[1].open("rb") as entries:
+            self._check_settings(_read_line(entries))
+            ends = lines.tell(), entries.tell()
+            while entry := _read_entry(entries):
+                if entry.error is None and not self._has_line(lines, entry):
+                    break
+                row = next(rows, None)
+                if row is None:
+                    raise self._refusal("the input has changed; it is shorter than before")
+                if not self._unchanged(row, entry):
+                    rows = chain([row], rows)
+                    break
+                on_finished(row, entry.error)
+                ends = lines.tell(), entries.tell()
+        self._entries = self._continue(earlier[1], self.journal, ends[1])
+        self._lines = self._continue(earlier[0], self.partial, ends[0])
+        return rows
+
+    def add(self, row: Row, result: Mapping[str, Any] | ClefError) -> None:
+        if isinstance(result, ClefError):
+            entry = Entry(digest(row), self.stamp(row), None, str(result))
+        else:
+            entry = Entry(digest(row), self.stamp(row), result["id"], None)
+            self._lines.write(encode_line(result))
+            self._lines.flush()
+        self._entries.write(encode_line(list(entry)))
+        self._entries.flush()
+
+    def finish(self) -> None:
         flush_to_disk(self._lines)
         self._lines.close()
         self._entries.close()
         self.manifest.unlink(missing_ok=True)
         publish(self.partial, self.path)
-        if keep_journal:
+        if self.extendable:
             self.journal.replace(self.manifest)
         else:
             self.journal.unlink()
 
-    def _open(self, mode: str) -> None:
-        self._lines: BinaryIO = self.enter_context(self.partial.open(mode))  # type: ignore[assignment]
-        self._entries: BinaryIO = self.enter_context(self.journal.open(mode))  # type: ignore[assignment]
+    def _continue(self, earlier: Path, working: Path, end: int) -> BufferedWriter:
+        if earlier != working:
+            shutil.copyfile(earlier, working)
+        os.truncate(working, end)
+        return self.enter_context(working.open("ab"))
 
     def _check_settings(self, earlier: Any) -> None:
         if not isinstance(earlier, dict):
-            raise ClefError(f"cannot resume: {self.journal} is damaged. {_START_OVER}")
-        now = orjson.loads(_line(self.settings))
+            raise self._refusal("the earlier run's journal is damaged")
+        now = orjson.loads(encode_line(self.settings))
         if changed := [name for name in now if earlier.get(name) != now[name]]:
-            raise ClefError(f"cannot resume: {' and '.join(changed)} changed since the earlier run. {_START_OVER}")
+            raise self._refusal(f"{' and '.join(changed)} changed since the earlier run")
 
-    def _same_row(self, row: Row | None, entry: Entry) -> Row:
-        if row is None:
-            raise ClefError(f"cannot resume: the input has changed; it is shorter than before. {_START_OVER}")
-        if digest(row) != entry.row:
-            raise ClefError(f"cannot resume: this record changed since the earlier run. {_START_OVER}", *row.place)
-        if entry.error is None and self.stamp(row) not in (None, entry.stamp):
-            raise ClefError(f"cannot resume: this record's files changed since it was done. {_START_OVER}", *row.place)
-        return row
+    def _has_line(self, lines: BinaryIO, entry: Entry) -> bool:
+        line = _read_line(lines)
+        if isinstance(line, dict) and line.get("id") != entry.id:
+            raise self._refusal(f"{lines.name} was edited; it has no line for {show(entry.id)}")
+        return isinstance(line, dict)
+
+    def _unchanged(self, row: Row, entry: Entry) -> bool:
+        same_row, same_files = digest(row) == entry.row, self.stamp(row) in (None, entry.stamp)
+        if entry.error is None and not (same_row and same_files):
+            what = "this record's files" if same_row else "this record"
+            raise self._refusal(f"{what} changed since the earlier run").at(*row.place)
+        return same_row and same_files
+
+    def _refusal(self, reason: str) -> ClefError:
+        instead = "with --overwrite instead of" if self.extendable else "without"
+        return ClefError(f"cannot resume: {reason}. Run {instead} --resume to start over.")
 
 
 def digest(row: Row) -> str:
@@ -119,12 +147,7 @@ def stamp(path: Path) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
-def _check_exists(journal: Path, lines: Path) -> None:
-    if not journal.exists():
-        raise ClefError(f"cannot resume: {journal} is gone, so nothing says how {lines} was made. {_START_OVER}")
-
-
-def _line(value: Any) -> bytes:
+def encode_line(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
 
 

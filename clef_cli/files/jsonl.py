@@ -105,6 +105,12 @@ def read_object(source: PathLike | Fields, role: str, parser: Parser = parse) ->
         return Row(name, "line", 1, text).fields(parser)
 
 
+def check_path(path: Any, what: str) -> PathLike:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise ClefError(f"expected the path of {what}, found {show(path)}.")
+    return path
+
+
 def source_name(source: object, role: str) -> str:
     """What messages call a source."""
     if not isinstance(source, str | os.PathLike):
@@ -126,7 +132,7 @@ def names_descriptor(path: PathLike) -> bool:
 
 def _open(path: PathLike) -> AbstractContextManager[BinaryIO]:
     if path != STDIN:
-        return Path(path).open("rb", buffering=1 << 16)
+        return Path(check_path(path, "a file")).open("rb", buffering=1 << 16)
     if sys.stdin is None:
         raise ClefError("standard input is closed.")
     return nullcontext(sys.stdin.buffer)

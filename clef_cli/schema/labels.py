@@ -61,7 +61,7 @@ class LabelReader:
 
     def __init__(self, catalog: Definitions | None = None) -> None:
         self._catalog = catalog
-        self._latest: dict[str, tuple[Any, Any, Definition]] = {}
+        self._latest: dict[str, tuple[Any, Definition]] = {}
 
     def __call__(self, fields: Fields) -> LabelRow:
         listed = decoded(fields.get("questions"))
@@ -105,10 +105,16 @@ class LabelReader:
     def _definition(self, identifier: str, kind: Any, criteria: Any) -> Definition:
         if kind is None and criteria is None:
             return self._from_catalog(identifier)
+        if type(criteria) not in (list, dict, type(None)):
+            criteria = decoded(plain(criteria))
+        key = kind, type(criteria), tuple(criteria) if isinstance(criteria, list | dict) else criteria
         latest = self._latest.get(identifier)
-        if latest is None or latest[0] != kind or latest[1] != criteria:
-            latest = self._latest[identifier] = kind, criteria, define(identifier, kind, decoded(plain(criteria)))
-        return latest[2]
+        if latest is not None and latest[0] == key:
+            return latest[1]
+        definition = define(identifier, kind, criteria)
+        if kind == "noul" or all(type(part) is str for part in criteria or ()):  # else 1 would pass for true
+            self._latest[identifier] = key, definition
+        return definition
 
     def _from_catalog(self, identifier: str) -> Definition:
         if self._catalog is None:

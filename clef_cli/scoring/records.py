@@ -71,7 +71,14 @@ class RecordReader:
 
     def _arrays(self, source: Any, *names: str) -> dict[str, Matrix]:
         if isinstance(source, str | os.PathLike):
-            return open_matrices(self.path(source), names, self.hidden_dtype)
+            try:
+                return open_matrices(self.path(source), names, self.hidden_dtype)
+            except ClefError as error:
+                if not isinstance(error.__cause__, FileNotFoundError):
+                    raise
+                raise ClefError(
+                    f"{error}. Paths start in {self.folder.absolute()}; --hidden-dir changes that."
+                ) from None
         if not hasattr(source, "shape"):
             raise ClefError(f"'{names[0]}' must be the path of an .npy or .npz file, found {show(source)}.")
         return {names[0]: held_matrix(source, f"'{names[0]}'", self.hidden_dtype)}

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from clef_cli.checkpoint.weights import usable_cores
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, printable
 from clef_cli.files.journal import stamp
 from clef_cli.files.jsonl import Fields, Row
-from clef_cli.files.stored import Stored
 from clef_cli.forward.inputs import Runner
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
+from clef_cli.schema.labels import LABEL_FIELDS
 from clef_cli.scoring.answers import Prediction, answers
 from clef_cli.scoring.batches import Item, batch_logits, batches
 from clef_cli.scoring.records import Record, RecordReader
@@ -33,20 +33,20 @@ class Scorer:
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        table = self.model.given_table
         return {
             "the head": self.model.fingerprint,
             "the head's config": self.model.architecture.describe(),
-            "--lm-head": table and stamp(table.stored.path),
+            "the table": self.model.table_stamp(),
+            "the folder of the hidden files": printable(str(self.reader.folder.resolve())),
             "--calibration": self.calibration and self.calibration.to_json(),
             "--hidden-dtype": self.reader.hidden_dtype,
             "--padding": self.reader.padding,
         }
 
     def stamp(self, row: Row) -> str | None:
-        fields = row.fields()
-        named = self.reader.hidden_source(_identify(fields), fields), fields.get("lexical")
-        with suppress(OSError):
+        with suppress(OSError, ClefError):
+            fields = row.fields()
+            named = self.reader.hidden_source(_identify(fields), fields), fields.get("lexical")
             return " ".join(stamp(self.reader.path(path)) for path in named if isinstance(path, str))
         return None
 
@@ -75,8 +75,7 @@ class Scorer:
             identifier = _identify(fields)
             self._seen.add(identifier, row)
             record = self.reader(identifier, fields)
-            if isinstance(record.hidden.source, Stored):
-                record.hidden.source.prefetch()
+            record.hidden.prefetch()
         except ClefError as error:
             return error.at(*record_place(row, identifier))
         return record
@@ -112,6 +111,8 @@ def _identify(fields: Fields) -> RecordId:
         )
     if questions is None and "answers" in fields:
         raise ClefError("this is a prediction, not a record. `clef eval` and `clef compare` read predictions.")
+    if questions is None and fields.keys() & set(LABEL_FIELDS):
+        raise ClefError("these are labels, not a record. `clef eval` reads them, after the predictions.")
     if (identifier := record_id(fields)) is None:
         raise ClefError("the record has no 'id'.")
     return identifier

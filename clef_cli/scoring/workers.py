@@ -19,6 +19,28 @@ from clef_cli.forward.inputs import Result
 Item = TypeVar("Item")
 
 
+class _BlasLimit:
+    """The limit is the whole process's, so of runs that overlap, the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._runs, self._lock = 0, threading.RLock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._runs += 1
+            if self._runs == 1:
+                self._limit = threadpool_limits(1, "blas")
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._runs -= 1
+            if not self._runs:
+                self._limit.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _BlasLimit()
+
+
 class Workers:
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -28,7 +50,7 @@ class Workers:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
         """`work` for each item, in order, reading only a little ahead."""
         running: deque[Future[Result]] = deque()
-        with threadpool_limits(1, "blas"):
+        with _ONE_BLAS_THREAD:
             try:
                 for item in items:
                     running.append(self._pool.submit(work, item))

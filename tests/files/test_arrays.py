@@ -64,6 +64,10 @@ REFUSED = {
     "inf in float16": (lambda h: saved(np.where(h > 50, np.inf, h).astype(np.float16)), "inf"),
     "an npz without hidden": (lambda h: saved(h, np.savez), "no array named 'hidden'"),
     "a cut-off npz": (lambda h: saved(None, np.savez, hidden=h)[:-30], "damaged or cut-off"),
+    "an npz with damaged values": (
+        lambda h: (data := saved(None, np.savez, hidden=h))[:9000] + bytes(64) + data[9064:],
+        "CRC",
+    ),
     "a huge claim": (lambda h: header_only((10**12, 48)), "cut short"),
     "a huge compressed claim": (lambda h: zipped("hidden.npy", header_only((10**12, 48))), "cut short"),
 }

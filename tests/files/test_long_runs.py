@@ -78,12 +78,37 @@ def test_resume_redoes_only_a_half_written_line(case, failed_run):
     assert_logits(read_lines(output), case.expected * 4)
 
 
-@pytest.mark.parametrize("what", ["the head", "--padding", "--shard", "this record", "files", "shorter", "is gone"])
+@pytest.mark.parametrize(
+    "what",
+    [
+        "the head",
+        "the table",
+        "the folder",
+        "edited",
+        "--padding",
+        "--shard",
+        "this record",
+        "files",
+        "shorter",
+        "is gone",
+    ],
+)
 def test_resume_refuses_a_different_job(case, failed_run, what):
-    (records, output), flags = failed_run, {"--padding": ["--padding", "right"], "--shard": ["--shard", "1/2"]}
+    (records, output), flags = (
+        failed_run,
+        {
+            "--padding": ["--padding", "right"],
+            "--shard": ["--shard", "1/2"],
+            "the folder": ["--hidden-dir", case.model],
+        },
+    )
     if what == "the head":
         head = case.model / "joint_head.safetensors"
         head.write_bytes(head.read_bytes()[:-2] + b"\0\0")
+    elif what == "the table":
+        os.utime(case.model / "model-00001-of-00001.safetensors", (0, 0))
+    elif what == "edited":
+        (case.folder / "out.partial").write_bytes((case.folder / "out.partial").read_bytes().split(b"\n", 1)[1])
     elif what == "this record":
         records[1]["id"] = "other"
     elif what == "files":
@@ -116,6 +141,13 @@ def test_keep_going_reports_each_bad_record_and_keeps_the_output(case):
     done = clef("score", records, "-o", output, "--keep-going", status=2)
     assert_mentions(done.stderr, "line 1:", "line 5,", "2 of 5 records failed")
     assert_logits(read_lines(output), case.expected * 3)
+
+
+def test_a_run_in_which_all_records_fail_keeps_the_earlier_file(case):
+    (output := case.folder / "out").write_text("earlier")
+    done = clef("score", case.write(*case.copies(2)), "-o", output, "--keep-going", "--hidden-dir", "typo", status=2)
+    assert_mentions(done.stderr, "all of 2 records failed", "--hidden-dir")
+    assert output.read_text() == "earlier"
 
 
 def test_shards_evaluate_to_the_same_report():

@@ -94,7 +94,11 @@ def test_resume_overwrite_and_dtypes(extract, model, tmp_path):
     stamp = first.stat().st_mtime_ns
     assert np.load(first).dtype == "V2"
     assert "--max-length changed" in extract(REQUESTS, "--resume", "--max-length", 5000, status=2).stderr
+    lexical = tmp_path / "out" / read_lines(partial)[0]["lexical"]
+    shared = lexical.stat().st_mtime_ns
     extract(REQUESTS[:3], "--resume")
+    extract(REQUESTS[:2], "--shard", "2/2")
+    assert lexical.stat().st_mtime_ns == shared
     assert "Resuming after 3 records" in extract(REQUESTS, "--resume").stderr
     assert (len(list(clef_cli.score(records, model))), first.stat().st_mtime_ns) == (4, stamp)
 
@@ -102,7 +106,7 @@ def test_resume_overwrite_and_dtypes(extract, model, tmp_path):
     extract([REQUESTS[1], {}], "--overwrite", status=2)
     assert len(list(clef_cli.score(records, model))) == 4
     extract(REQUESTS[:1], "--overwrite", "--store", "float16")
-    assert [np.load(path).dtype for path in (tmp_path / "out/hidden").iterdir()] == [np.float16]
+    assert [np.load(path).dtype for path in (tmp_path / "out/hidden").glob("*.npy")] == [np.float16]
 
 
 def test_keep_going_names_each_bad_request(extract, tmp_path):
@@ -123,6 +127,8 @@ def test_keep_going_names_each_bad_request(extract, tmp_path):
         assert_mentions(line, f"line {number}", message)
     assert "8 of 9 records failed" in total
     assert len(read_lines(tmp_path / "out/records.jsonl")) == 1
+    assert "Resuming after 1 record" in extract([good] * 3, "--resume", "--max-length", 600).stderr
+    assert [record["id"] for record in read_lines(tmp_path / "out/records.jsonl")] == [1, 2, 3]
 
 
 @pytest.mark.skipif(not shutil.which("parallel"), reason="needs GNU parallel")

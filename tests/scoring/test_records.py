@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import clef_cli
 from tests.support.plain_head import PlainHead, softmax
@@ -197,3 +198,18 @@ def test_a_caller_may_reuse_its_array(case):
 
     separate = [record | {"hidden": record["hidden"].copy()} for record in records()]
     assert np.array_equal(*(logits_of(clef_cli.score(source, case.model)) for source in (records(), separate)))
+
+
+def test_overlapping_runs_give_blas_its_threads_back(case):
+    model = clef_cli.load_model(case.model)
+    with threadpool_limits(2):
+        before = threadpool_info()
+        assert len(list(zip(*(clef_cli.score(case.write(), model) for _ in range(2)), strict=True))) == 1
+        assert threadpool_info() == before
+
+
+def test_a_loaded_model_keeps_its_table_in_another_working_folder(case, monkeypatch):
+    monkeypatch.chdir(case.folder)
+    model = clef_cli.load_model("model")
+    monkeypatch.chdir(SAMPLE)
+    assert_logits(clef_cli.score(case.write(), model), case.expected)
