@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -19,7 +20,7 @@ from clef_cli.files.jobs import Run, Totals, run_job, some_rows, working_files
 from clef_cli.files.jsonl import STDIN, Fields, PathLike, Source, parse_exactly, read_rows, regular_file
 from clef_cli.files.output import check_outputs
 from clef_cli.schema.calibration import Calibration
-from clef_cli.schema.fields import is_number
+from clef_cli.schema.fields import is_number, is_whole
 from clef_cli.schema.questions import MAX_TOKENS
 
 if TYPE_CHECKING:
@@ -56,8 +57,7 @@ def open_model(model: PathLike | None, config: PathLike | None, lm_head: PathLik
     from clef_cli.checkpoint.locate import choose_model, locate
     from clef_cli.checkpoint.model import Model
 
-    _check_range("--threads", threads, 1, MAX_THREADS, whole=True)
-    return Model(locate(choose_model(model), config), lm_head, threads)
+    return Model(locate(choose_model(model), config), lm_head, _threads(threads))
 
 
 def inspect(
@@ -130,12 +130,11 @@ def scorer(
     from clef_cli.scoring.scorer import Scorer
 
     _check_stdin(records, calibration)
-    _check_choice("--hidden-dtype", hidden_dtype, HalfFloat)
-    _check_choice("--padding", padding, Padding)
-    _check_range("--threads", threads, 1, MAX_THREADS, whole=True)
+    _check_choice("--hidden-dtype", hidden_dtype, HalfFloat, optional=True)
+    _check_choice("--padding", padding, Padding, optional=True)
     loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
     reader = RecordReader(loaded, Path(hidden_dir or _folder_of(records) or ""), hidden_dtype, padding)
-    return Scorer(reader, None if calibration is None else Calibration.read(calibration), threads)
+    return Scorer(reader, None if calibration is None else Calibration.read(calibration), _threads(threads))
 
 
 def evaluate(
@@ -167,18 +166,13 @@ def evaluate(
     from clef_cli.evaluation.report import Grader, evaluation
 
     _check_stdin(predictions, labels, calibration, train, questions)
-    _check_range("--abstain", abstain, 0, 1)
+    _check_share("--abstain", abstain)
     names = [metric.name for metric in METRICS]
     gates = parse_gates("min", minimum, names) + parse_gates("max", maximum, names)
     settings = _settings(questions, join, missing, bins, seed)
     fitted = None if calibration is None else Calibration.read(calibration)
-    answers = read_predictions(predictions, join)
-    if fitted:
-        answers = answers.calibrated(fitted)
-    if abstain is not None:
-        answers = answers.abstaining_below(abstain)
-    grader = Grader(answers, labels, settings)
-    del answers  # the grader has its own copy of the labelled ones
+    settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted)
+    grader = Grader(settings.decide(read_predictions(predictions, join)), labels, settings)
     return evaluation(grader, gates, baselines=baselines, train=train, intervals=intervals, with_details=details)
 
 
@@ -207,7 +201,9 @@ def compare(
     if not new:
         raise ClefError("there is no run to set against the base.")
     _check_stdin(base, *new, labels, questions)
-    _check_range("--threshold", threshold, 0, 1)
+    if labels is None and (questions is not None or details or by == "category"):
+        raise ClefError("--questions, --details and --by category need --labels.")
+    _check_share("--threshold", threshold)
     _check_choice("--by", by, By)
     gates = comparison_gates(minimum, maximum, max_regression, labelled=labels is not None, threshold=threshold)
     settings = _settings(questions, join, missing, bins, seed)
@@ -242,7 +238,7 @@ def calibrate(
         raise ClefError(f"--target-accuracy must be above 0 and below 1, such as 0.95; found {show(target_accuracy)}.")
     settings = _settings(questions, join, missing, bins, seed)
     grader = Grader(read_predictions(predictions, join), labels, settings)
-    return fit_calibration(grader, target_accuracy, with_details=details)
+    return fit_calibration(grader, None if target_accuracy is None else float(target_accuracy), with_details=details)
 
 
 def extract(
@@ -262,7 +258,7 @@ def extract(
     from clef_cli.extraction.choose import open_backbone
     from clef_cli.extraction.extractor import Extractor, records_file
 
-    _check_range("--max-length", max_length, 1, MAX_TOKENS, whole=True)
+    max_length = None if max_length is None else _whole("--max-length", max_length, 1, MAX_TOKENS)
     if overwrite and run.resume:
         raise ClefError("--resume and --overwrite contradict each other; pass one.")
     output, rows = records_file(folder, run.shard), some_rows(requests, "requests", parse_exactly)
@@ -282,13 +278,11 @@ def extract(
 
 
 def _settings(questions: PathLike | Fields | None, join: Join, missing: Missing, bins: int, seed: int) -> Settings:
-    from clef_cli.evaluation.report import MAX_BINS, Settings
+    from clef_cli.evaluation.report import MAX_BINS, MAX_SEED, Settings
 
     _check_choice("--join", join, Join)
     _check_choice("--missing", missing, Missing)
-    _check_range("--bins", bins, 1, MAX_BINS, whole=True)
-    _check_range("--seed", seed, 0, (1 << 32) - 1, whole=True)
-    return Settings(questions, join, missing, bins, seed)
+    return Settings(questions, join, missing, _whole("--bins", bins, 1, MAX_BINS), _whole("--seed", seed, 0, MAX_SEED))
 
 
 def _folder_of(source: Source) -> Path | None:
@@ -301,11 +295,21 @@ def _check_stdin(*sources: object) -> None:
         raise ClefError("standard input ('-') can stand for only one file.")
 
 
-def _check_choice(flag: str, value: object, choices: Any) -> None:
-    if value is not None and value not in get_args(choices):
+def _check_choice(flag: str, value: object, choices: Any, *, optional: bool = False) -> None:
+    if value not in get_args(choices) and not (optional and value is None):
         raise ClefError(f"{flag} must be {' or '.join(get_args(choices))}, found {show(value)}.")
 
 
-def _check_range(flag: str, value: Any, least: int, most: int, *, whole: bool = False) -> None:
-    if value is not None and not (is_number(value) and least <= value <= most and (type(value) is int or not whole)):
-        raise ClefError(f"{flag} must be a {'whole ' * whole}number from {least} to {most:,}, found {show(value)}.")
+def _check_share(flag: str, value: Any) -> None:
+    if value is not None and not (is_number(value) and 0 <= value <= 1):
+        raise ClefError(f"{flag} must be a number from 0 to 1, found {show(value)}.")
+
+
+def _whole(flag: str, value: Any, least: int, most: int) -> int:
+    if not (is_whole(value) and least <= value <= most):
+        raise ClefError(f"{flag} must be a whole number from {least} to {most:,}, found {show(value)}.")
+    return int(value)
+
+
+def _threads(threads: int | None) -> int | None:
+    return None if threads is None else _whole("--threads", threads, 1, MAX_THREADS)

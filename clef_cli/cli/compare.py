@@ -34,15 +34,14 @@ def run(
     """Set runs side by side, with or without labels."""
     from clef_cli import api
     from clef_cli.evaluation.gates import check_metric
-    from clef_cli.evaluation.metrics import METRICS
+    from clef_cli.evaluation.metrics import COVERAGE, METRICS
     from clef_cli.reports.comparison import describe_comparison
 
-    shown, grouping = (
-        check_metric(metric or "accuracy", [m.name for m in METRICS]),
-        by or ("type" if metric else "overall"),
-    )
-    if labels is None and (metric or grouping == "category" or output.details):
-        raise ClefError("--metric, --details and --by category need --labels.")
+    metrics = {metric.name: metric for metric in METRICS if metric is not COVERAGE}
+    shown = check_metric(metric or "accuracy", metrics)
+    grouping = by or ("question" if metrics[shown].per_question else "type" if metric else "overall")
+    if metric and labels is None:
+        raise ClefError("--metric needs --labels.")
     output.check([base, *new, labels, reading.questions])
     result = api.compare(
         base,
@@ -53,7 +52,7 @@ def run(
         max_regression=max_regression or (),
         threshold=threshold,
         by=grouping,
-        details=output.needs_details,
+        details=output.details if labels is None else output.needs_details,
         **asdict(reading),
     )
     output.emit(result, lambda view: describe_comparison(result, view, grouping, shown), output.view())

@@ -7,7 +7,7 @@ import numpy as np
 
 from clef_cli.choices import Join, Missing
 from clef_cli.errors import ClefError, count, show, show_all
-from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.answers import Answers, number
 from clef_cli.schema.ragged import Ints
 
 
@@ -23,14 +23,14 @@ def align(runs: Sequence[Answers], join: Join, missing: Missing) -> tuple[list[A
         if join == "order" and len(run.record_ids) != len(base.record_ids):
             found = f"{count(len(run.record_ids), 'record')} here, {len(base.record_ids):,} in {base.name}"
             raise ClefError(f"--join order needs equal counts: {found}.", run.name)
-        record = _numbers(records, run.record_ids if join == "id" else range(len(run.record_ids)))
-        keys.append(record[run.record] * size + _numbers(questions, run.catalog.questions)[run.question])
-        asked.append(record[run.record] * size + _numbers(ids, [q.id for q in run.catalog.questions])[run.question])
+        record = number(run.record_ids if join == "id" else range(len(run.record_ids)), records)
+        keys.append(record[run.record] * size + number(run.catalog.questions, questions)[run.question])
+        asked.append(record[run.record] * size + number((q.id for q in run.catalog.questions), ids)[run.question])
     shared = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), keys)
     if missing == "error":
         for run, key in zip(others, keys[1:], strict=True):
-            _check_covered(base, keys[0], run, key)
-            _check_covered(run, key, base, keys[0])
+            _check_covered(base, keys[0], run, key, join)
+            _check_covered(run, key, base, keys[0], join)
     if not len(shared):
         raise ClefError("nothing is left to compare: the runs have no record, question and options in common.")
     left_out = len(np.unique(np.concatenate(asked))) - len(shared) if missing == "skip" else 0
@@ -38,22 +38,19 @@ def align(runs: Sequence[Answers], join: Join, missing: Missing) -> tuple[list[A
     return [run.take(np.flatnonzero(np.isin(key, shared))) for run, key in zip(runs, keys, strict=True)], left_out
 
 
-def _numbers(known: dict[Hashable, int], items: Sequence[Hashable]) -> Ints:
-    return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
-
-
-def _check_covered(run: Answers, keys: Ints, other: Answers, other_keys: Ints) -> None:
+def _check_covered(run: Answers, keys: Ints, other: Answers, other_keys: Ints, join: Join) -> None:
     absent = np.flatnonzero(~np.isin(keys, other_keys))
     if not len(absent):
         return
     record, question = run.identify(int(absent[0]))
     advice = "Pass --missing skip to compare only what the runs share."
     ids = set(other.record_ids)
-    if records := [identifier for identifier in run.record_ids if identifier not in ids]:
+    if records := [identifier for identifier in run.record_ids if identifier not in ids and join == "id"]:
         raise ClefError(
             f"it lacks {count(len(records), 'record')} of {run.name}: {show_all(records)}. {advice}", other.name
         )
-    answered = (other.identify(int(row))[1] for row in np.flatnonzero(other.record == other.record_ids.index(record)))
+    paired = other.record_ids.index(record) if join == "id" else run.record[absent[0]]
+    answered = (other.identify(int(row))[1] for row in np.flatnonzero(other.record == paired))
     theirs = next((candidate for candidate in answered if candidate.id == question.id), None)
     found = "no answer" if theirs is None else f"a {theirs.type} over {show_all(theirs.options)}"
     raise ClefError(

@@ -1,14 +1,17 @@
 """A run's answers, as columns."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.questions import TYPES, Question
 from clef_cli.schema.ragged import Bools, Doubles, Ints, Ragged
+
+Item = TypeVar("Item", bound=Hashable)
 
 TIE = 1e-9
 LOG_FLOOR = 1e-12
@@ -107,16 +110,24 @@ class Answers:
     def abstaining_below(self, thresholds: Doubles | float) -> "Answers":
         return replace(self, abstained=self.confidence < thresholds)
 
+    def answering_all(self) -> "Answers":
+        return replace(self, abstained=None)
+
     def calibrated(self, calibration: Calibration) -> "Answers":
         calibration.check_heads(self.models)
         tempered = self.tempered(self.by_type(calibration.temperatures))
         if calibration.thresholds is None:
-            return tempered
+            return tempered.answering_all()  # stored abstentions were decided on other probabilities
         thresholds = np.array([calibration.threshold(question.id) for question in self.catalog.questions])
         return tempered.abstaining_below(thresholds[self.question])
 
 
+def number(items: Iterable[Item], known: dict[Item, int]) -> Ints:
+    """Each item's number in `known`, which gives a new item the next one."""
+    return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
+
+
 def _numbered(names: list[str]) -> tuple[list[str], Ints]:
-    numbers: dict[str, int] = {}
-    codes = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
-    return list(numbers), codes
+    known: dict[str, int] = {}
+    codes = number(names, known)
+    return list(known), codes

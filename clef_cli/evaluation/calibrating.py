@@ -1,6 +1,5 @@
 """Fitting a calibration, and reporting what it gains."""
 
-from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -54,7 +53,7 @@ def fit_calibration(grader: Grader, target: float | None, *, with_details: bool)
         None if thresholds is None else {question: fit["threshold"] for question, fit in thresholds.items()},
     )
     before, after = (
-        grader.report(grader.scores(replace(run, abstained=None)), with_details=with_details)
+        grader.report(grader.scores(run.answering_all()), with_details=with_details)
         for run in (answers, answers.tempered(held_out))
     )
     return CalibrationResult(

@@ -10,7 +10,7 @@ from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.gates import Gate, Limits, Verdict, parse_gates
 from clef_cli.evaluation.groups import REPORTED, Groupings, Kind
 from clef_cli.evaluation.intervals import Bootstrap
-from clef_cli.evaluation.metrics import METRICS, Estimator, Metric, total
+from clef_cli.evaluation.metrics import COVERAGE, METRICS, Estimator, Metric, total
 from clef_cli.evaluation.report import Grader, Report, Settings, Signature, signature
 from clef_cli.evaluation.scores import Group, Scores, as_reported, fill
 from clef_cli.evaluation.shifts import SHIFT_METRICS, Flip, Shifts
@@ -43,6 +43,7 @@ class NewRun(BaseRun):
     mean_shift: float
     max_logit_shift: NotRequired[float]
     crossings: NotRequired[int]
+    abstention_flips: NotRequired[int]
     fixed: NotRequired[int]
     broken: NotRequired[int]
     shifts: dict[str, dict[str, Group]]  # the metrics that need no labels, under "by_type" or the like
@@ -65,12 +66,15 @@ class Comparison(TypedDict):
 def comparison_gates(
     minimum: Limits, maximum: Limits, max_regression: Limits, *, labelled: bool, threshold: float | None
 ) -> list[Gate]:
-    shifts, labels = [metric.name for metric in SHIFT_METRICS], [metric.name for metric in METRICS]
+    shifts, labels = (
+        [metric.name for metric in SHIFT_METRICS],
+        [metric.name for metric in METRICS if metric is not COVERAGE],
+    )
     every = dict.fromkeys([*shifts, *(metric.name for metric in PAIR_METRICS), *labels])
     gates = parse_gates("min", minimum, every) + parse_gates("max", maximum, every)
     gates += parse_gates("max-regression", max_regression, labels)
     for gate in gates:
-        if not labelled and (gate.metric not in shifts or gate.bound == "max-regression"):
+        if not labelled and (gate.metric not in shifts or gate.bound == "max-regression" or gate.kind == "category"):
             raise ClefError("this gate needs --labels.", gate.flag)
         if gate.metric == "crossings" and threshold is None:
             raise ClefError("this gate needs --threshold.", gate.flag)
@@ -104,11 +108,13 @@ class Change:
 
 
 class Comparer:
+    """Metrics count every answer, abstained or not: a run could otherwise hide its mistakes by abstaining."""
+
     def __init__(self, base: Answers, grader: Grader | None, threshold: float | None, by: By, details: bool) -> None:
         self.base, self.grader, self.threshold, self.by, self.details = base, grader, threshold, by, details
         self.groupings = Groupings(base, grader.labels.categories if grader else None)
         if grader:
-            self.base_scores = grader.scores(grader.labelled)
+            self.base_scores = grader.scores(grader.labelled.answering_all())
             self.bootstrap = Bootstrap(grader.groupings, grader.settings.seed)
 
     def comparison(
@@ -137,7 +143,7 @@ class Comparer:
         measures: list[Scores[Any]] = [shifts]
         change = None
         if self.grader:
-            change = Change(self.base_scores, self.grader.scores(new.take(self.grader.labels.rows)))
+            change = Change(self.base_scores, self.grader.scores(new.take(self.grader.labels.rows).answering_all()))
             pair = Scores(Pair(change.base.basis, change.new.basis), self.grader.groupings, PAIR_METRICS)
             measures = [change.new, pair, shifts]
 

@@ -82,7 +82,7 @@ def _curve(terms: Terms) -> list[CurvePoint]:
 def _confusion(terms: Terms, label: Ints) -> dict[str, Confusion]:
     answers, layout = terms.answers, terms.answers.layout
     predicted = np.flatnonzero(answers.top & layout.spread(terms.answered))
-    rows, most = np.searchsorted(layout.starts, predicted, "right") - 1, int(layout.counts.max())
+    rows, most = layout.questions_of(predicted), int(layout.counts.max())
     keys = (answers.question[rows] * most + label[rows]) * most + layout.positions[predicted]
     cells, member = np.unique(keys, return_inverse=True)
     counts = np.bincount(member, 1 / layout.sum(answers.top)[rows])

@@ -34,7 +34,10 @@ def as_response(fields: Fields) -> tuple[Fields, bool]:
             "or the files are in the wrong order: predictions come first, then labels."
         )
     if fields.keys() & {*LABEL_FIELDS, "questions", "state"}:
-        raise ClefError("these are labels, not predictions. The files are in the wrong order: predictions come first.")
+        raise ClefError(
+            "these are labels, not predictions. Are the files in the wrong order? Predictions come first, "
+            "and `clef compare` takes labels as --labels."
+        )
     raise ClefError("a prediction needs 'answers', an object with an answer for each question.")
 
 
@@ -59,7 +62,8 @@ def distributions(identifier: str, answer: Any) -> tuple[str, ByOption | None, B
     if probabilities is None and kind == "noul" and number is not None:
         if not is_number(number) or not 0 <= number <= 1:
             raise ClefError(f"'noul' is the probability of true, from 0 to 1; found {show(number)}.")
-        probabilities = {"true": number, "false": 1 - number}
+        # Rounded, since 1 - 0.07 falls just short of a threshold of 0.93.
+        probabilities = {"true": number, "false": round(1 - number, 15) if number < 0.5 else 1 - number}
     if probabilities is None and logits is None:
         raise ClefError("the answer has neither 'probabilities' nor 'logits'.")
     return kind, probabilities, logits

@@ -71,12 +71,14 @@ class Gate(NamedTuple):
 
 
 def parse_gates(bound: Bound, limits: Limits, metrics: Collection[str]) -> list[Gate]:
+    if not isinstance(limits, Iterable):
+        raise ClefError(f"--{bound} expects gates such as {{'accuracy': 0.9}}, found {show(limits)}.")
     if isinstance(limits, Mapping):
         limits = [f"{key}={limit}" for key, limit in limits.items()]
     gates = []
     for text in [limits] if isinstance(limits, str) else limits:
         with at(f"--{bound} {text}"):
-            gates.append(_parse(bound, text, metrics))
+            gates.append(_parse(bound, str(text), metrics))
     return gates
 
 

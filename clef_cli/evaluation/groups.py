@@ -1,5 +1,6 @@
 """The ways in which answers are grouped, and sums over groups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -41,8 +42,10 @@ class Groups:
         """The groups [G] that have any of some answers."""
         return np.bincount(self.of[kept & (self.of >= 0)], minlength=len(self)) > 0
 
-    def record_counts(self) -> Ints:
-        group, record = self.of[self._order], self.record[self._order]
+    def record_counts(self, keep: Bools) -> Ints:
+        """How many records [G] the kept answers come from."""
+        rows = self.rows(keep)
+        group, record = self.of[rows], self.record[rows]
         first = (np.diff(group, prepend=-1) != 0) | (np.diff(record, prepend=-1) != 0)
         return np.bincount(group[first], minlength=len(self))
 
@@ -75,16 +78,17 @@ class Groupings:
             present, members = np.unique(answers.catalog.types[answers.question], return_inverse=True)
             return [TYPES[i] for i in present], members
         ids, id_of = answers.catalog.ids
-        category = self._categories.of_record[answers.record] if kind != "question_id" else -1
-        question = id_of[answers.question] if kind != "category" else -1
-        keys, members = np.unique((category + 1) * (len(ids) + 1) + (question + 1), return_inverse=True)
-        parts = [
-            ([categories[c - 1]] if c else []) + ([ids[q - 1]] if q else [])
-            for c, q in (divmod(key, len(ids) + 1) for key in keys.tolist())
-        ]
-        names = _joined_names([part for part in parts if part])
-        rank = {name: number for number, name in enumerate(names)}
-        return names, np.array([rank["/".join(part)] if part else -1 for part in parts])[members]
+        category, question = self._categories.of_record[answers.record], id_of[answers.question]
+        if kind == "category":
+            return _named(category, lambda c: None if c < 0 else [categories[c]])
+        if kind == "question_id":
+            return _named(question, lambda q: [ids[q]])
+
+        def category_and_question(key: int) -> list[str]:
+            c, q = divmod(key, len(ids))
+            return [ids[q]] if c < 0 else [categories[c], ids[q]]
+
+        return _named(category * len(ids) + question, category_and_question)
 
 
 class Runs:
@@ -98,9 +102,11 @@ class Runs:
         return self.reduce(np.add, values, 0)
 
     def reduce(self, operation: np.ufunc, values: NDArray[Any], empty: float) -> Doubles:
+        present: Doubles = operation.reduceat(values, self._starts, axis=-1, dtype=np.float64)
+        if len(self._present) == self._size:
+            return present
         cells = np.full((*values.shape[:-1], self._size), empty, np.float64)
-        if len(self._starts):
-            cells[..., self._present] = operation.reduceat(values, self._starts, axis=-1, dtype=np.float64)
+        cells[..., self._present] = present
         return cells
 
 
@@ -120,10 +126,13 @@ def stable_order(keys: Ints) -> Ints:
     return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")  # small types sort by radix
 
 
-def _joined_names(parts: list[list[str]]) -> list[str]:
-    named: dict[str, list[str]] = {}
-    for part in parts:
+def _named(keys: Ints, name_parts: Callable[[int], list[str] | None]) -> tuple[list[str], Ints]:
+    """A group for each distinct key [N] that has a name: the sorted names, and each key's place among them."""
+    distinct, members = np.unique(keys, return_inverse=True)
+    parts, named = [name_parts(key) for key in distinct.tolist()], dict[str, list[str]]()
+    for part in filter(None, parts):
         if (other := named.setdefault(name := "/".join(part), part)) is not part:
             both = " and ".join(" in category ".join(map(show, reversed(one))) for one in (other, part))
             raise ClefError(f"the questions {both} would both be reported as {show(name)}. Rename one of them.")
-    return sorted(named)
+    rank = {name: place for place, name in enumerate(sorted(named))}
+    return list(rank), np.array([rank["/".join(part)] if part else -1 for part in parts])[members]

@@ -33,15 +33,15 @@ class Bootstrap:
     def intervals(self, kind: Kind, metrics: Iterable[str], estimator: Callable[[Kind, str], Estimator]) -> Intervals:
         groups = self._groupings[kind]
         table: Intervals = {name: {} for name in groups.names}
-        enough = np.flatnonzero(groups.record_counts() >= FEWEST_RECORDS)
+        enough = np.flatnonzero(groups.record_counts(np.ones(len(groups.of), bool)) >= FEWEST_RECORDS)
         names = list(metrics) if len(enough) else []
 
         def bounds(name: str) -> Doubles:
             estimate, step = estimator(kind, name), _step(len(groups.of))
-            draws = np.empty((len(enough), RESAMPLES))
+            draws = np.empty((RESAMPLES, len(enough)))
             for start in range(0, RESAMPLES, step):
-                draws[:, start : start + step] = estimate(self._weights[start : start + step].astype(float)).T[enough]
-            return _middle_95(draws)
+                draws[start : start + step] = estimate(self._weights[start : start + step].astype(float))[:, enough]
+            return _middle_95(draws.T)
 
         with ThreadPoolExecutor(_THREADS) as pool:
             for name, found in zip(names, pool.map(bounds, names), strict=True):
@@ -49,6 +49,14 @@ class Bootstrap:
                     if low == low:
                         table[groups.names[group]][name] = [low, high]
         return table
+
+
+def widen_unanimous(intervals: Intervals, terms: Terms, groups: Groups) -> None:
+    """Where all answers are right, or all wrong, so is every resample. Use the exact binomial bound there."""
+    for found, records in zip(intervals.values(), groups.record_counts(terms.answered).tolist(), strict=True):
+        if found.get("accuracy") in ([0, 0], [1, 1]):
+            bound = 0.025 ** (1 / records)
+            found["accuracy"] = [bound, 1.0] if found["accuracy"][0] else [0.0, 1 - bound]
 
 
 @np.errstate(invalid="ignore")

@@ -123,7 +123,7 @@ def macro_f1(terms: Terms, groups: Groups) -> Estimator:
     answers, layout = terms.answers, terms.answers.layout
     counted = terms.answered & (layout.max(terms.targets) >= 1 - TIE)
     options = np.flatnonzero(layout.spread(counted) & (answers.top | terms.best))
-    rows = np.searchsorted(layout.starts, options, "right") - 1
+    rows = layout.questions_of(options)
     cells = Cells(groups.of[rows], len(groups), answers.option_codes()[options], len(answers.catalog.options[0]))
     options, rows = options[cells.order], rows[cells.order]
     predicted, labelled = answers.top[options] / layout.sum(answers.top)[rows], terms.best[options]
@@ -142,9 +142,10 @@ def _score_error(terms: Terms, groups: Groups) -> Estimator:
     return mean(groups, terms.level_gap, terms.answered & terms.answers.of_type("score"))
 
 
+COVERAGE = Metric("coverage", "higher", coverage)
 METRICS: list[Metric[Terms]] = [
     Metric("n", "higher", lambda terms, groups: total(groups, terms.answered), is_count=True),
-    Metric("coverage", "higher", coverage),
+    COVERAGE,
     # The share of p's tied top options that are top options of t; 0 to 1.
     Metric("accuracy", "higher", lambda terms, groups: mean(groups, terms.hit, terms.answered)),
     # sum |p - t| / 2; 0 to 1.

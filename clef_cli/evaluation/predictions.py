@@ -91,9 +91,9 @@ class _Reader:
         _extend(self.probabilities, probabilities, spelling, "probabilities")
         _extend(self.logits, logits, spelling, "logits")
         abstained = answer.get("abstained")
-        if abstained is not None and type(abstained) is not bool:
+        if abstained is not None and not isinstance(abstained, bool | np.bool):
             raise ClefError(f"'abstained' must be true or false, found {show(abstained)}.")
-        flags = probabilities is not None, logits is not None, -1 if abstained is None else abstained
+        flags = probabilities is not None, logits is not None, -1 if abstained is None else bool(abstained)
         self.columns.extend((record, spelling.question, line, *flags))
 
     def _learn(self, key: tuple[Any, ...], identifier: str, kind: str, given: ByOption) -> _Spelling:

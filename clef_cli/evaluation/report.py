@@ -11,16 +11,18 @@ from clef_cli.evaluation.baselines import average_answer, random_guess
 from clef_cli.evaluation.details import Details, details
 from clef_cli.evaluation.gates import Gate, Verdict
 from clef_cli.evaluation.groups import REPORTED, Groupings
-from clef_cli.evaluation.intervals import Bootstrap, ece_floor
+from clef_cli.evaluation.intervals import Bootstrap, ece_floor, widen_unanimous
 from clef_cli.evaluation.labels import join_labels
 from clef_cli.evaluation.metrics import METRICS
 from clef_cli.evaluation.scores import Group, Scores, as_reported, fill
 from clef_cli.evaluation.terms import Terms
 from clef_cli.files.jsonl import Fields, PathLike, Source
+from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.labels import Definitions, LabelReader, read_catalog
 from clef_cli.version import __version__
 
 MAX_BINS = 10_000
+MAX_SEED = (1 << 32) - 1
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Settings:
     missing: Missing
     bins: int
     seed: int
+    abstain: float | None = None
+    calibration: Calibration | None = None
+
+    def decide(self, answers: Answers) -> Answers:
+        """The answers under any calibration and threshold."""
+        calibrated = answers if self.calibration is None else answers.calibrated(self.calibration)
+        return calibrated if self.abstain is None else calibrated.abstaining_below(self.abstain)
 
     def label_reader(self) -> LabelReader:
         return LabelReader(self._catalog)
@@ -50,6 +59,8 @@ class Signature(TypedDict):
     join: Join
     heads: list[str]
     labels: str | None
+    abstain: float | None
+    calibration: str | None
 
 
 class Report(TypedDict):
@@ -109,7 +120,14 @@ class Grader:
 def signature(settings: Settings, heads: list[str], grader: Grader | None) -> Signature:
     labels = grader.labels.digest(grader.labelled) if grader else None
     return Signature(
-        version=__version__, bins=settings.bins, seed=settings.seed, join=settings.join, heads=heads, labels=labels
+        version=__version__,
+        bins=settings.bins,
+        seed=settings.seed,
+        join=settings.join,
+        heads=heads,
+        labels=labels,
+        abstain=settings.abstain,
+        calibration=settings.calibration.digest() if settings.calibration else None,
     )
 
 
@@ -130,6 +148,8 @@ def evaluation(
     if intervals:
         bootstrap, result["intervals"] = Bootstrap(grader.groupings, grader.settings.seed), {}
         for kind in REPORTED:
-            result["intervals"] |= as_reported(kind, bootstrap.intervals(kind, scores.rates(kind), scores.estimator))
+            found = bootstrap.intervals(kind, scores.rates(kind), scores.estimator)
+            widen_unanimous(found, scores.basis, grader.groupings[kind])
+            result["intervals"] |= as_reported(kind, found)
     result["signature"] = signature(grader.settings, grader.labelled.models, grader)
     return cast(Evaluation, result | {"gates": verdicts, "passed": all(verdict["passed"] for verdict in verdicts)})

@@ -7,7 +7,7 @@ import numpy as np
 from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.groups import Groups, Runs
 from clef_cli.evaluation.metrics import Estimator, Metric, mean, total, undefined
-from clef_cli.schema.ragged import Doubles
+from clef_cli.schema.ragged import Bools, Doubles
 
 
 class Flip(TypedDict):
@@ -31,6 +31,8 @@ class Shifts:
         with np.errstate(over="ignore"):
             self.logit_shift = layout.max(abs(new.logits - base.logits)).clip(max=np.finfo(float).max)  # or NaN
         self.crossed = None if threshold is None else (base.confidence >= threshold) != (new.confidence >= threshold)
+        was, now = (np.zeros(len(base), bool) if run.abstained is None else run.abstained for run in (base, new))
+        self.abstention_changed = None if base.abstained is None and new.abstained is None else was != now
 
     def flips(self) -> list[Flip]:
         """The flipped answers, those that the base was surest of first."""
@@ -53,8 +55,8 @@ def _largest(groups: Groups, values: Doubles) -> Estimator:
     return lambda _: Runs(groups.of[rows], len(groups)).reduce(np.maximum, values[None, rows], np.nan)
 
 
-def _crossings(shifts: Shifts, groups: Groups) -> Estimator:
-    return undefined(groups) if shifts.crossed is None else total(groups, shifts.crossed)
+def _total_if_known(groups: Groups, kept: Bools | None) -> Estimator:
+    return undefined(groups) if kept is None else total(groups, kept)
 
 
 SHIFT_METRICS: list[Metric[Shifts]] = [
@@ -68,14 +70,21 @@ SHIFT_METRICS: list[Metric[Shifts]] = [
     # Defined only where both runs have every logit.
     Metric("max_logit_shift", "lower", lambda shifts, groups: _largest(groups, shifts.logit_shift)),
     # Answers that moved to the other side of the threshold.
-    Metric("crossings", "lower", _crossings, is_count=True),
+    Metric("crossings", "lower", lambda shifts, groups: _total_if_known(groups, shifts.crossed), is_count=True),
+    # Answers that only one of the runs abstains from.
+    Metric(
+        "abstention_flips",
+        "lower",
+        lambda shifts, groups: _total_if_known(groups, shifts.abstention_changed),
+        is_count=True,
+    ),
 ]
 
 
 def _tops(answers: Answers) -> list[str]:
     tops: list[list[str]] = [[] for _ in range(len(answers))]
     options = np.flatnonzero(answers.top)
-    rows = np.searchsorted(answers.layout.starts, options, "right") - 1
+    rows = answers.layout.questions_of(options)
     for row, code in zip(rows.tolist(), answers.option_codes()[options].tolist(), strict=True):
         tops[row].append(answers.catalog.options[0][code])
     return [" = ".join(names) for names in tops]

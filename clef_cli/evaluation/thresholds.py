@@ -3,7 +3,7 @@
 Each candidate, "the k most confident answers", gets an exact binomial test. They are tested in a fixed order,
 from few to many, and a test that passes hands its level on to the next (the fallback procedure), so all the
 tests together are wrong at most 5% of the time. A chain that fails is restarted further on with a fresh share of
-the 5%, since one early mistake would otherwise end it.
+the 5%, since one early mistake would otherwise end it; the last restart is at all the answers.
 """
 
 import math
@@ -16,7 +16,7 @@ from clef_cli.schema.ragged import Bools, Doubles
 RISK = 0.05
 
 _GROWTH = 1.02  # between one candidate and the next
-_CHAIN_GROWTH = 3  # between the starts of chains
+_CHAIN_GROWTH = 3  # at most, between the starts of chains
 
 
 def answers_needed(target: float, risk: float = RISK) -> int:
@@ -32,8 +32,9 @@ def guaranteed_threshold(confidence: Doubles, right: Bools, target: float) -> fl
     ranked, mistakes = confidence[order], np.cumsum(~right[order])
     sizes, shares = _plan(len(ranked), target)
     whole = np.searchsorted(-ranked, -ranked[np.array(sizes) - 1], "right")  # a threshold takes all of a tie
+    distinct, candidate = np.unique(whole, return_inverse=True)
     level, threshold = 0.0, None
-    for size, share in zip(whole.tolist(), shares, strict=True):
+    for size, share in zip(distinct.tolist(), np.bincount(candidate, shares).tolist(), strict=True):
         level += share
         if level and _chance_of_at_most(int(mistakes[size - 1]), size, target) <= level:
             threshold = float(ranked[size - 1])
@@ -45,14 +46,13 @@ def guaranteed_threshold(confidence: Doubles, right: Bools, target: float) -> fl
 @lru_cache(maxsize=1024)
 def _plan(answers: int, target: float) -> tuple[list[int], list[float]]:
     """The candidates' sizes, and the share of the risk that each is given. It depends on no label."""
-    chains = 1
-    while answers_needed(target, RISK / (chains + 1)) * _CHAIN_GROWTH**chains <= answers:
-        chains += 1
-    first = answers_needed(target, RISK / chains)
-    starts = {first * _CHAIN_GROWTH**chain for chain in range(chains)}
+    chains = 1 + math.ceil(math.log(answers / answers_needed(target), _CHAIN_GROWTH))
+    while (first := answers_needed(target, RISK / chains)) > answers:
+        chains -= 1
+    starts = [round(first * (answers / first) ** (chain / max(1, chains - 1))) for chain in range(chains)]
     steps = math.ceil(math.log(answers / first) / math.log(_GROWTH))
     sizes = sorted({*starts, answers, *(int(first * _GROWTH**step) for step in range(steps))})
-    return sizes, [RISK / chains if size in starts else 0.0 for size in sizes]
+    return sizes, [starts.count(size) * RISK / chains for size in sizes]
 
 
 @lru_cache(maxsize=1 << 16)

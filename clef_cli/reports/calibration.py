@@ -69,6 +69,7 @@ def _thresholds(fits: Mapping[str, ThresholdFit], target: float, view: View) -> 
     title = f"Thresholds for accuracy {target:g}, with 95% confidence"
     return [
         Table(title, ["", "n", "threshold", "coverage", "accuracy"], lines),
+        Note("Coverage and accuracy are measured on the labels that the thresholds were fitted to.", "faint"),
         *(Note(f"Nothing is accepted for {', '.join(names)}; {reason}.") for reason, names in reasons.items()),
         *parts.more(hidden, "questions"),
     ]

@@ -22,6 +22,8 @@ def describe_evaluation(result: Evaluation, view: View) -> Document:
         blocks.append(
             Note(f"{count(floored, 'question')} met log_loss's floor: the label's probability is under 1e-12.")
         )
+    if (guesses := result.get("baselines")) and guesses.get("average answer") == guesses["random guess"]:
+        blocks.append(Note("The average answer is uniform. Does --train have the same categories and questions?"))
     if "intervals" in result:
         blocks.append(Note("ece_floor is the ece of a perfectly calibrated model at this size.", "faint"))
     if "details" in result:
@@ -43,10 +45,11 @@ def _lookalikes(categories: Iterable[str]) -> list[Note]:
 def _metrics(result: Evaluation, view: View) -> list[Block]:
     intervals = result.get("intervals", {})
     sections = {"type": result["by_type"], "category": result["by_category"], "question": result["by_question"]}
-    columns = parts.metric_columns([result["overall"], *result["by_question"].values()])
+    guesses = {name: guess["overall"] for name, guess in result.get("baselines", {}).items()}
+    columns = parts.metric_columns([result["overall"], *guesses.values(), *result["by_question"].values()])
     lines = [parts.metric_line("overall", result["overall"], columns)._replace(style="strong")]
     lines += parts.interval_lines(intervals.get("overall", {}), columns)
-    lines += [parts.metric_line(name, guess["overall"], columns) for name, guess in result.get("baselines", {}).items()]
+    lines += [parts.metric_line(name, guess, columns) for name, guess in guesses.items()]
     left_out = 0
     for kind, groups in sections.items():
         shown, hidden = parts.worst(groups.items(), lambda item: _badness(item[1]), view)

@@ -17,6 +17,13 @@ _SKIPPED = {
     "unpredicted": "labelled but not predicted",
     "unmatched": "not in every run",
 }
+_DEFINED = {
+    "coverage": "with --abstain, calibrated thresholds, or 'abstained' in the predictions",
+    "score_error": "for score questions",
+    "auc": "for nouls with both true and false labels",
+    "macro_f1": "for one question with hard labels, as in question/*:macro_f1",
+    "max_logit_shift": "where both runs have every logit",
+}
 
 
 def worst(items: Iterable[Item], badness: Callable[[Item], float], view: View) -> tuple[list[Item], int]:
@@ -70,6 +77,8 @@ def signature_note(signature: Signature) -> Note:
     parts = [f"clef {signature['version']}", f"bins {signature['bins']}", f"seed {signature['seed']}"]
     parts += [f"head {_listed(signature['heads'])}"] if signature["heads"] else []
     parts += [f"labels {signature['labels']}"] if signature["labels"] else []
+    parts += [f"calibration {signature['calibration']}"] if signature["calibration"] else []
+    parts += [] if signature["abstain"] is None else [f"abstain {signature['abstain']:g}"]
     return Note(" | ".join(parts), "faint")
 
 
@@ -87,7 +96,13 @@ def gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Blo
         for run, v in passed + failed
     ]
     title = f"Gates: {len(failed):,} of {len(verdicts):,} failed" if failed else f"Gates: all {len(verdicts):,} passed"
-    return [*more(hidden, "passed gates"), Table(title, ["", "gate", "value", "limit"], lines, text_columns=2)]
+    undefined = dict.fromkeys(verdict["metric"] for _, verdict in failed if verdict["value"] is None)
+    reasons = [Note(f"{metric} is defined only {_DEFINED[metric]}.") for metric in undefined if metric in _DEFINED]
+    return [
+        *more(hidden, "passed gates"),
+        *reasons,
+        Table(title, ["", "gate", "value", "limit"], lines, text_columns=2),
+    ]
 
 
 def gate_checks(verdicts: Sequence[tuple[str, Verdict]]) -> list[Check]:

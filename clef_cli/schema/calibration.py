@@ -1,11 +1,13 @@
 """The calibration file: temperatures by question type, and thresholds by question id."""
 
+import hashlib
+import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from clef_cli.errors import ClefError, at, show
+from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.jsonl import Fields, PathLike, read_object, source_name
 from clef_cli.schema.fields import is_number, mapping
 from clef_cli.schema.questions import type_name
@@ -30,6 +32,8 @@ class Calibration:
                 raise ClefError("this is not a calibration. `clef calibrate -o FILE` writes one.")
             if (version := fields.get("version")) != VERSION:
                 raise ClefError(f"the calibration is version {show(version)}; this clef reads version {VERSION}.")
+            if unknown := fields.keys() - {"format", "version", *cls.__annotations__}:
+                raise ClefError(f"unknown keys: {show_all(sorted(unknown))}.")
             temperatures = mapping(fields.get("temperatures"), "'temperatures'")
             for kind, value in temperatures.items():
                 check_temperature(value, type_name(kind))
@@ -43,6 +47,10 @@ class Calibration:
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **asdict(self)}
+
+    def digest(self) -> str:
+        content = json.dumps([self.temperatures, self.thresholds], sort_keys=True, default=float)
+        return FINGERPRINT_PREFIX + hashlib.sha256(content.encode()).hexdigest()[:12]
 
     def threshold(self, question_id: str) -> float:
         """The least confidence that is accepted: infinite for a question that has none."""

@@ -75,9 +75,9 @@ def mapping(value: Any, what: str) -> Fields:
 
 def is_number(value: Any) -> bool:
     """Whether `value` is a finite number. True and false are not."""
-    if isinstance(value, bool) or not isinstance(value, float | int | Real):
-        return False
-    return abs(value) < 1e308 and math.isfinite(value)  # type: ignore[operator]
+    if isinstance(value, int):
+        return not isinstance(value, bool) and value.bit_length() < 1024
+    return isinstance(value, float | Real) and math.isfinite(value)
 
 
 def is_whole(value: Any) -> bool:

@@ -44,6 +44,10 @@ class Ragged:
         first: Ints = np.minimum.reduceat(places, self.starts).astype(np.int64)
         return first
 
+    def questions_of(self, options: Ints) -> Ints:
+        """The question that each of some flat indices belongs to."""
+        return np.searchsorted(self.starts, options, "right") - 1
+
     def options_of(self, questions: Ints) -> Ints:
         """The flat indices of some questions' options."""
         taken = Ragged(self.counts[questions])

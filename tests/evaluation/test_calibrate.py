@@ -80,6 +80,16 @@ def test_thresholds_keep_their_guarantee_and_stay_useful(accuracy_at, least_cove
     assert np.median(accepted) >= least_coverage * np.count_nonzero(accuracy >= target)
 
 
+def test_one_early_mistake_does_not_end_the_search():
+    confidence = np.linspace(0.999, 0.9, 200)
+    assert guaranteed_threshold(confidence, np.arange(200) != 50, 0.95) == confidence[-1]
+
+
+def test_a_calibration_replaces_stored_abstentions():
+    rows = single_question((noul(0.9, abstained=True), True))
+    assert clef_cli.evaluate(*rows, calibration=VERSION_1 | {"thresholds": None})["overall"]["n"] == 1
+
+
 def test_a_version_1_file_is_applied_to_raw_logits_once(tmp_path):
     (file := tmp_path / "c.json").write_text(json.dumps(VERSION_1))
     raw, applied = (clef("score", SAMPLE / "records.jsonl", *flags).stdout for flags in ([], ["--calibration", file]))
@@ -108,6 +118,7 @@ def test_a_calibration_for_another_head_is_refused(tmp_path):
     ("change", "message"),
     [
         ({"version": 2}, "version 2"),
+        ({"threshold": {}}, "unknown keys"),
         ({"format": None}, "not a calibration"),
         ({"temperatures": {"noul": 0}}, "positive"),
         ({"temperatures": {"bool": 1}}, "noul, choice or score"),

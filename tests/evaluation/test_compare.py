@@ -76,3 +76,22 @@ def test_one_metric_by_group():
         "compare", predictions, predictions, "--labels", labels, "--by", "category", "--metric", "brier"
     ).stdout
     assert ["chat", "0.264", "0.264", "+0.000", "+0.000", "+0.000"] in [line.split() for line in table.splitlines()]
+
+
+def test_a_run_cannot_hide_its_mistakes_by_abstaining():
+    hiding, _ = single_question(*[(noul(0.9, abstained=not row["expected"]["q"]), None) for row in LABELS])
+    result = clef_cli.compare(BASE, hiding, labels=LABELS, max_regression={"accuracy": 0})
+    [run] = result["runs"]
+    assert (result["passed"], run["changes"]["overall"]["accuracy"], run["abstention_flips"]) == (False, -0.25, 2)
+
+
+def test_a_mismatch_under_join_order_names_the_paired_record():
+    other = [{"answers": row["answers"]} for row in BASE[:3]] + [{"answers": {"q": choice(a=1)}}]
+    with pytest.raises(clef_cli.ClefError, match="record 'r4', question 'q': there is a choice over 'a'"):
+        clef_cli.compare(BASE, other, join="order")
+
+
+@pytest.mark.parametrize("keyword", ["join", "missing", "by", "bins", "seed", "minimum"])
+def test_none_switches_no_check_off(keyword):
+    with pytest.raises(clef_cli.ClefError):
+        clef_cli.compare(BASE, NEW, **{keyword: None})

@@ -126,3 +126,13 @@ def test_details():
     assert [(m["id"], m["predicted"], m["label"]) for m in details["mistakes"]] == [("r1", "a", "b"), ("r3", "b", "a")]
     assert [(b["confidence"], b["accuracy"]) for b in details["reliability"]] == [(0.5, 0.5), (0.7, 1), (0.9, 0)]
     assert [point["accuracy"] for point in details["accuracy_by_coverage"]] == [0, 0.5, 0.5]
+
+
+def test_a_perfect_small_group_still_has_a_wide_interval():
+    report = clef_cli.evaluate(*single_question(*[(noul(0.8), True)] * 8), intervals=True)
+    assert report["intervals"]["overall"]["accuracy"] == pytest.approx([0.6306, 1], abs=1e-4)  # Clopper-Pearson
+
+
+def test_a_threshold_treats_true_and_false_alike_and_is_in_the_signature():
+    report = clef_cli.evaluate(*single_question((noul(0.93), True), (noul(0.07), False)), abstain=0.93)
+    assert (report["overall"]["coverage"], report["signature"]["abstain"]) == (1, 0.93)
