@@ -9,7 +9,7 @@ import numpy as np
 
 import clef_cli
 from tests.bench.timing import CLEF, PEER, drop_from_cache, header, once, peak_rate, row, timed
-from tests.support.workloads import FLASH, TICKET, WORKLOADS, write_model, write_records
+from tests.support.workloads import FLASH, TICKET, WORKLOADS, bfloat16_bits, save_tensors, write_model, write_records
 
 VOCABULARY = 32_768
 REPEATS = 3
@@ -95,17 +95,28 @@ def varied(data, seed, peers):
     table(data, seed + 1, VARIED, peers)
 
 
+def tenfold(records):
+    rows, path = [json.loads(line) for line in records.read_text().splitlines()], records.with_name("tenfold.jsonl")
+    path.write_text("".join(json.dumps(one | {"id": i}) + "\n" for i, one in enumerate(rows * 10)))
+    return path
+
+
+def write_full_table(folder):
+    rows = bfloat16_bits(0.02 * np.random.default_rng(0).standard_normal((970, FLASH["hidden_size"])))
+    save_tensors(folder / "lm_head.safetensors", {"lm_head.weight": np.tile(rows, (256, 1))})  # 248,320 rows
+
+
 def scaling(data, seed, _peers):
     """Cores, a cold cache, memory, the Python API and start-up."""
     model, records = prepare(data, seed, "typical", *SIX["typical"])
     one = prepare(data, seed, "one", *SIX["one"])[1]
     huge = prepare(data, seed, "huge", FLASH, [(1, (60_700, 60_701), [("choice", 255)])], {"form": "bfloat16"})[1]
     rows = [json.loads(line) for line in records.read_text().splitlines()]
-    tenfold = records.with_name("tenfold.jsonl")
-    tenfold.write_text("".join(json.dumps(one | {"id": i}) + "\n" for i, one in enumerate(rows * 10)))
+    many = prepare(data, seed, "many", *SIX["many"])[1]
+    table = once(data / f"table-{seed}", write_full_table) / "lm_head.safetensors"
 
-    def score(path, **options):
-        return timed([*CLEF, "score", path, "--model", model], **{"repeats": REPEATS} | options)
+    def score(path, *flags, **options):
+        return timed([*CLEF, "score", path, "--model", model, *flags], **{"repeats": REPEATS} | options)
 
     header("Case", "Seconds", "Peak MB")
     cases = {
@@ -116,7 +127,10 @@ def scaling(data, seed, _peers):
             ["/bin/sh", "-c", 'cat "$0"/*.npy > /dev/null', records.parent],
             before=lambda: drop_from_cache(records.parent),
         ),
-        "typical, ten times the records": lambda: score(tenfold, repeats=1),
+        "typical, ten times the records": lambda: score(tenfold(records), repeats=1),
+        "many, ten times the records": lambda: score(tenfold(many), repeats=1),
+        "one": lambda: score(one),
+        "one, with a table of 2 GB": lambda: score(one, "--lm-head", table),
         "one, one core": lambda: score(one, cores=1),
         f"one record of {len(json.loads(huge.read_text())['input_ids']):,} tokens, 255 options": lambda: score(huge),
         "clef inspect": lambda: timed([*CLEF, "inspect", model], repeats=REPEATS),
