@@ -12,15 +12,16 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING
 
 from clef_cli.choices import By, Dtype, HalfFloat, Join, Missing, Padding
 from clef_cli.errors import ClefError, count, os_errors, show
 from clef_cli.files.jobs import Run, Totals, run_job, some_rows, working_files
-from clef_cli.files.jsonl import STDIN, Fields, PathLike, Source, parse_exactly, read_rows, regular_file
+from clef_cli.files.jsonl import Fields, PathLike, Source, parse_exactly, read_rows, regular_file
 from clef_cli.files.output import check_outputs
+from clef_cli.schema.arguments import check_choice, check_share, check_stdin, check_whole
 from clef_cli.schema.calibration import Calibration
-from clef_cli.schema.fields import is_number, is_whole
+from clef_cli.schema.fields import is_number
 from clef_cli.schema.questions import MAX_TOKENS
 
 if TYPE_CHECKING:
@@ -129,9 +130,9 @@ def scorer(
     from clef_cli.scoring.records import RecordReader
     from clef_cli.scoring.scorer import Scorer
 
-    _check_stdin(records, calibration)
-    _check_choice("--hidden-dtype", hidden_dtype, HalfFloat, optional=True)
-    _check_choice("--padding", padding, Padding, optional=True)
+    check_stdin(records, calibration)
+    check_choice("--hidden-dtype", hidden_dtype, HalfFloat, optional=True)
+    check_choice("--padding", padding, Padding, optional=True)
     loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
     reader = RecordReader(loaded, Path(hidden_dir or _folder_of(records) or ""), hidden_dtype, padding)
     return Scorer(reader, None if calibration is None else Calibration.read(calibration), _threads(threads))
@@ -165,8 +166,8 @@ def evaluate(
     from clef_cli.evaluation.predictions import read_predictions
     from clef_cli.evaluation.report import Grader, evaluation
 
-    _check_stdin(predictions, labels, calibration, train, questions)
-    _check_share("--abstain", abstain)
+    check_stdin(predictions, labels, calibration, train, questions)
+    check_share("--abstain", abstain)
     names = [metric.name for metric in METRICS]
     gates = parse_gates("min", minimum, names) + parse_gates("max", maximum, names)
     settings = _settings(questions, join, missing, bins, seed)
@@ -200,11 +201,11 @@ def compare(
 
     if not new:
         raise ClefError("there is no run to set against the base.")
-    _check_stdin(base, *new, labels, questions)
+    check_stdin(base, *new, labels, questions)
     if labels is None and (questions is not None or details or by == "category"):
         raise ClefError("--questions, --details and --by category need --labels.")
-    _check_share("--threshold", threshold)
-    _check_choice("--by", by, By)
+    check_share("--threshold", threshold)
+    check_choice("--by", by, By)
     gates = comparison_gates(minimum, maximum, max_regression, labelled=labels is not None, threshold=threshold)
     settings = _settings(questions, join, missing, bins, seed)
     read = [read_predictions(run, join, f"run {i}" if i else "base") for i, run in enumerate((base, *new))]
@@ -233,7 +234,7 @@ def calibrate(
     from clef_cli.evaluation.predictions import read_predictions
     from clef_cli.evaluation.report import Grader
 
-    _check_stdin(predictions, labels, questions)
+    check_stdin(predictions, labels, questions)
     if target_accuracy is not None and not (is_number(target_accuracy) and 0 < target_accuracy < 1):
         raise ClefError(f"--target-accuracy must be above 0 and below 1, such as 0.95; found {show(target_accuracy)}.")
     settings = _settings(questions, join, missing, bins, seed)
@@ -258,7 +259,7 @@ def extract(
     from clef_cli.extraction.choose import open_backbone
     from clef_cli.extraction.extractor import Extractor, records_file
 
-    max_length = None if max_length is None else _whole("--max-length", max_length, 1, MAX_TOKENS)
+    max_length = None if max_length is None else check_whole("--max-length", max_length, 1, MAX_TOKENS)
     if overwrite and run.resume:
         raise ClefError("--resume and --overwrite contradict each other; pass one.")
     output, rows = records_file(folder, run.shard), some_rows(requests, "requests", parse_exactly)
@@ -280,9 +281,11 @@ def extract(
 def _settings(questions: PathLike | Fields | None, join: Join, missing: Missing, bins: int, seed: int) -> Settings:
     from clef_cli.evaluation.report import MAX_BINS, MAX_SEED, Settings
 
-    _check_choice("--join", join, Join)
-    _check_choice("--missing", missing, Missing)
-    return Settings(questions, join, missing, _whole("--bins", bins, 1, MAX_BINS), _whole("--seed", seed, 0, MAX_SEED))
+    check_choice("--join", join, Join)
+    check_choice("--missing", missing, Missing)
+    return Settings(
+        questions, join, missing, check_whole("--bins", bins, 1, MAX_BINS), check_whole("--seed", seed, 0, MAX_SEED)
+    )
 
 
 def _folder_of(source: Source) -> Path | None:
@@ -290,26 +293,5 @@ def _folder_of(source: Source) -> Path | None:
     return None if file is None else file.parent
 
 
-def _check_stdin(*sources: object) -> None:
-    if sum(isinstance(source, str) and source in (STDIN, "/dev/stdin") for source in sources) > 1:
-        raise ClefError("standard input ('-') can stand for only one file.")
-
-
-def _check_choice(flag: str, value: object, choices: Any, *, optional: bool = False) -> None:
-    if value not in get_args(choices) and not (optional and value is None):
-        raise ClefError(f"{flag} must be {' or '.join(get_args(choices))}, found {show(value)}.")
-
-
-def _check_share(flag: str, value: Any) -> None:
-    if value is not None and not (is_number(value) and 0 <= value <= 1):
-        raise ClefError(f"{flag} must be a number from 0 to 1, found {show(value)}.")
-
-
-def _whole(flag: str, value: Any, least: int, most: int) -> int:
-    if not (is_whole(value) and least <= value <= most):
-        raise ClefError(f"{flag} must be a whole number from {least} to {most:,}, found {show(value)}.")
-    return int(value)
-
-
 def _threads(threads: int | None) -> int | None:
-    return None if threads is None else _whole("--threads", threads, 1, MAX_THREADS)
+    return None if threads is None else check_whole("--threads", threads, 1, MAX_THREADS)

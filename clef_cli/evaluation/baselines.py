@@ -9,8 +9,9 @@ from clef_cli.errors import ClefError, at, show
 from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.groups import Categories
 from clef_cli.files.jsonl import Source, read_rows, source_name
-from clef_cli.schema.labels import Definition, LabelReader, Resolver
+from clef_cli.schema.labels import Definition, LabelReader
 from clef_cli.schema.ragged import Doubles, Ragged
+from clef_cli.schema.targets import Resolver
 
 
 def random_guess(answers: Answers) -> Answers:

@@ -14,8 +14,9 @@ from clef_cli.evaluation.groups import Categories
 from clef_cli.evaluation.predictions import NO_ID
 from clef_cli.files.jsonl import Row, Source, read_rows, source_name
 from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
-from clef_cli.schema.labels import Definition, LabelReader, LabelRow, Resolver
+from clef_cli.schema.labels import Definition, LabelReader, LabelRow
 from clef_cli.schema.ragged import Doubles, Ints
+from clef_cli.schema.targets import Resolver
 
 _SKIP = "Pass --missing skip to leave them out."
 

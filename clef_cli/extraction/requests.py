@@ -7,8 +7,9 @@ from typing import Any
 from clef_cli.errors import ClefError, at, show
 from clef_cli.files.jsonl import Fields, parse_exactly
 from clef_cli.schema.fields import decoded, mapping
-from clef_cli.schema.labels import LabelReader, Resolver
+from clef_cli.schema.labels import LabelReader
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit
+from clef_cli.schema.targets import Resolver
 
 _MEDIA = ("images", "image", "audio", "audios", "videos", "video")
 

@@ -8,7 +8,7 @@ from clef_cli.evaluation.report import Evaluation
 from clef_cli.reports import parts
 from clef_cli.reports.details import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View
-from clef_cli.schema.labels import loose
+from clef_cli.schema.targets import loose
 
 
 def describe_evaluation(result: Evaluation, view: View) -> Document:

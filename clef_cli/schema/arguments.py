@@ -1,0 +1,28 @@
+"""Checking the value of a flag, or of the API's keyword for it."""
+
+from typing import Any, get_args
+
+from clef_cli.errors import ClefError, show
+from clef_cli.files.jsonl import STDIN
+from clef_cli.schema.fields import is_number, is_whole
+
+
+def check_stdin(*sources: object) -> None:
+    if sum(isinstance(source, str) and source in (STDIN, "/dev/stdin") for source in sources) > 1:
+        raise ClefError("standard input ('-') can stand for only one file.")
+
+
+def check_choice(flag: str, value: object, choices: Any, *, optional: bool = False) -> None:
+    if value not in get_args(choices) and not (optional and value is None):
+        raise ClefError(f"{flag} must be {' or '.join(get_args(choices))}, found {show(value)}.")
+
+
+def check_share(flag: str, value: Any) -> None:
+    if value is not None and not (is_number(value) and 0 <= value <= 1):
+        raise ClefError(f"{flag} must be a number from 0 to 1, found {show(value)}.")
+
+
+def check_whole(flag: str, value: Any, least: int, most: int) -> int:
+    if not (is_whole(value) and least <= value <= most):
+        raise ClefError(f"{flag} must be a whole number from {least} to {most:,}, found {show(value)}.")
+    return int(value)
