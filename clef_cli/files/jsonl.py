@@ -24,6 +24,8 @@ STDIN = "-"
 MAX_LINE_BYTES = 64 << 20
 LFS_POINTER = b"version https://git-lfs"
 
+_LONG_LINE_BYTES = 8 << 20  # orjson reserves many times a text's size, and crashes if that is refused
+
 
 def parse(text: bytes) -> Any:
     """One JSON value. A key that is given twice is an error."""
@@ -66,7 +68,9 @@ class Row(NamedTuple):
         return self.source, f"{self.unit} {self.number}"
 
     def fields(self, parser: Parser = parse) -> Fields:
-        value = parser(self.content) if self.unit == "line" else self.content
+        value = self.content
+        if self.unit == "line":
+            value = parser(value) if len(value) < _LONG_LINE_BYTES else parse_exactly(value)
         if isinstance(value, dict | Mapping):
             return value
         raise ClefError(f"expected a JSON object, found {show(value)}.")

@@ -1,6 +1,7 @@
 """Checking a record against its model. No array is read here beyond its header."""
 
 import os
+import re
 from array import array
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from clef_cli.forward.inputs import Ints
 from clef_cli.schema.fields import RecordId, is_whole, pick
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
 from clef_cli.scoring.questions import Schema, read_schema
+
+_INPUT_IDS = re.compile(rb'"(?:input_)?ids"\s*:\s*\[')
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,12 @@ class RecordReader:
                 f"option: [{len(spans)}, {self.model.hidden_size}]."
             )
         return lexical
+
+
+def refuse_too_many_ids(line: bytes) -> None:
+    """Count a very long line's ids in its text, since parsing millions of them takes seconds."""
+    if len(line) > 16 * MAX_TOKENS and (ids := _INPUT_IDS.search(line)):
+        check_limit(line.count(b",", ids.end(), line.find(b"]", ids.end())) + 1, MAX_TOKENS, "tokens")
 
 
 def _token_ids(fields: Fields) -> Ints:

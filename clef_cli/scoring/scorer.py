@@ -17,7 +17,7 @@ from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
 from clef_cli.schema.labels import LABEL_FIELDS
 from clef_cli.scoring.answers import Prediction, answers
 from clef_cli.scoring.batches import Item, batch_logits, batches
-from clef_cli.scoring.records import Record, RecordReader
+from clef_cli.scoring.records import Record, RecordReader, refuse_too_many_ids
 from clef_cli.scoring.workers import Workers
 
 Scored = tuple[Row, Prediction | ClefError]
@@ -71,6 +71,8 @@ class Scorer:
     def _read(self, row: Row) -> Record | ClefError:
         identifier = None
         try:
+            if isinstance(row.content, bytes):
+                refuse_too_many_ids(row.content)
             fields = row.fields()
             identifier = _identify(fields)
             self._seen.add(identifier, row)

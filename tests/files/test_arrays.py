@@ -114,6 +114,7 @@ def test_a_named_pipe_as_states_does_not_hang(case):
     ("change", "message"),
     [
         (lambda c: c.record.update(input_ids=[1] * 262_145), "limit of 262,144 tokens"),
+        (lambda c: c.record.update(input_ids=[1] * 20_000_000), "20,000,000 tokens is over the limit"),
         (lambda c: c.record.update(questions=[{}] * 1025), "limit of 1,024 questions"),
         (lambda c: c.record["questions"][0].update(option_spans=[[0, 1]] * 16_385), "limit of 16,384 options"),
         (lambda c: c.record.update(note="x" * (64 << 20)), "limit of 64 MiB"),
