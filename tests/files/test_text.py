@@ -24,7 +24,7 @@ REFUSED = {
     "NaN": (TEXT.replace("0.4", "NaN").encode(), ["line 2", "NaN"]),
     "a key given twice": (TEXT.replace('"b": 0.4', '"b": 0.1, "b": 0.4').encode(), ["line 2", "'b' is given twice"]),
     "half a surrogate pair": (TEXT.replace("r2", "\\ud800").encode(), ["line 2", "surrogate"]),
-    "deep nesting": (b'{"a":' * 5000, ["line 1", "nested"]),
+    "deep nesting": (b'{"a":' * 500_000, ["line 1", "nested"]),
     "lines that end in CR": (TEXT.replace("\n", "\r").encode(), ["line 1", "LF or CRLF"]),
     "a comment": (b"# run 3\n" + TEXT.encode(), ["line 1", "'# run 3'"]),
     "no object": (b"17\n", ["line 1", "expected a JSON object"]),
