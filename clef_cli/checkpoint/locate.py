@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clef_cli.checkpoint import compact, joint
 from clef_cli.checkpoint.architecture import Architecture
-from clef_cli.checkpoint.folders import Folder, LocalFolder, resolve
+from clef_cli.checkpoint.folders import Folder, LocalFolder, folder_of, resolve
 from clef_cli.checkpoint.table import INDEX_FILE
 from clef_cli.errors import ClefError, at
 from clef_cli.files.jsonl import PathLike, read_object, source_name
@@ -61,7 +61,7 @@ def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
         raise ClefError("--config is empty. Is a shell variable unset?")
     found = resolve(model)
     if isinstance(found, Path):
-        beside = LocalFolder(found.parent)
+        beside = folder_of(found)
         names = (joint.CONFIG_FILE, compact.CONFIG_FILE) if found.name == compact.HEAD_FILE else (joint.CONFIG_FILE,)
         return Checkpoint(_root(beside), found, config or next(filter(None, map(beside.get, names)), None))
     for head_name, config_name in _LAYOUTS.items():
@@ -73,11 +73,10 @@ def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
 
 
 def local_files(model: PathLike) -> list[Path]:
-    found = resolve(model)
-    if not isinstance(found, Path | LocalFolder):
+    folder = folder_of(resolve(model))
+    if not isinstance(folder, LocalFolder):
         return []
-    folder = found.parent if isinstance(found, Path) else found.path
-    return [Path(model), *(folder / name for name in (*_LAYOUTS, *_LAYOUTS.values(), INDEX_FILE))]
+    return [Path(model), *(folder.path / name for name in (*_LAYOUTS, *_LAYOUTS.values(), INDEX_FILE))]
 
 
 def _root(folder: Folder) -> Folder:

@@ -12,7 +12,7 @@ from clef_cli.files.jsonl import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import list_tensors
 from clef_cli.forward.inputs import Floats
-from clef_cli.schema.calibration import FINGERPRINT_PREFIX
+from clef_cli.schema.calibration import fingerprint
 
 
 class Model:
@@ -39,7 +39,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        return FINGERPRINT_PREFIX + self._digest.result()[:12]
+        return fingerprint(self._digest.result())
 
     def table(self) -> Table:
         """The table. It is looked for, and downloaded, only when a record first needs it."""

@@ -45,9 +45,9 @@ def _training_sums(answers: Answers, train: Source, reader: LabelReader) -> dict
     for number, question in enumerate(questions):
         by_id[question.id].append(number)
         by_options[question.id, question.type, frozenset(question.options)].append(number)
-    resolvers: dict[tuple[str, Definition], dict[int, Resolver]] = {}
+    resolvers: dict[tuple[str, Definition], tuple[int, Resolver] | None] = {}
 
-    def fitting(identifier: str, definition: Definition) -> dict[int, Resolver]:
+    def evaluated(identifier: str, definition: Definition) -> tuple[int, Resolver] | None:
         if (identifier, definition) not in resolvers:
             if definition.type and definition.options:
                 numbers = by_options[identifier, definition.type, frozenset(definition.options)]
@@ -55,7 +55,9 @@ def _training_sums(answers: Answers, train: Source, reader: LabelReader) -> dict
                 numbers = [number for number in by_id[identifier] if definition.type in (None, questions[number].type)]
             if len(numbers) > 1:
                 raise ClefError("it is asked with several sets of options, so training rows must give its 'criteria'.")
-            resolvers[identifier, definition] = {i: Resolver(questions[i], definition.levels) for i in numbers}
+            resolvers[identifier, definition] = (
+                (numbers[0], Resolver(questions[numbers[0]], definition.levels)) if numbers else None
+            )
         return resolvers[identifier, definition]
 
     sums: dict[tuple[str | None, int], list[float]] = {}
@@ -66,7 +68,8 @@ def _training_sums(answers: Answers, train: Source, reader: LabelReader) -> dict
             labels += len(labelled.labels)
             for identifier, label in labelled.labels.items():
                 try:
-                    for number, resolve in fitting(identifier, labelled.definitions[identifier]).items():
+                    if found := evaluated(identifier, labelled.definitions[identifier]):
+                        number, resolve = found
                         total = sums.setdefault((labelled.category, number), [0.0] * len(resolve.question.options))
                         target = resolve(label)
                         for option, weight in [(target, 1.0)] if isinstance(target, int) else target.items():

@@ -90,7 +90,7 @@ def _fit_temperatures(grader: Grader) -> tuple[dict[str, TemperatureFit], Double
 
 def _fit_thresholds(grader: Grader, temperatures: Doubles, target: float) -> dict[str, ThresholdFit]:
     terms, questions = grader.scores(grader.labelled.tempered(temperatures)).basis, grader.groupings["question_id"]
-    rows = questions.rows(np.ones(len(questions.of), bool))
+    rows = questions.rows()
     ends, needed, fits = np.cumsum(np.bincount(questions.of)).tolist(), answers_needed(target), {}
     confidence, right = terms.answers.confidence[rows], terms.right[rows]
     for question, start, end in zip(questions.names, [0, *ends], ends, strict=False):

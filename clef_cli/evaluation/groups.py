@@ -34,15 +34,15 @@ class Groups:
     def __len__(self) -> int:
         return len(self.names)
 
-    def rows(self, keep: Bools) -> Ints:
-        """The kept answers, sorted by group."""
-        return self._order[keep[self._order]]
+    def rows(self, keep: Bools | None = None) -> Ints:
+        """The kept answers, or all of them, sorted by group."""
+        return self._order if keep is None else self._order[keep[self._order]]
 
     def holding(self, kept: Bools) -> Bools:
         """The groups [G] that have any of some answers."""
         return np.bincount(self.of[kept & (self.of >= 0)], minlength=len(self)) > 0
 
-    def record_counts(self, keep: Bools) -> Ints:
+    def record_counts(self, keep: Bools | None = None) -> Ints:
         """How many records [G] the kept answers come from."""
         rows = self.rows(keep)
         group, record = self.of[rows], self.record[rows]

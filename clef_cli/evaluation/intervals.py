@@ -33,7 +33,7 @@ class Bootstrap:
     def intervals(self, kind: Kind, metrics: Iterable[str], estimator: Callable[[Kind, str], Estimator]) -> Intervals:
         groups = self._groupings[kind]
         table: Intervals = {name: {} for name in groups.names}
-        enough = np.flatnonzero(groups.record_counts(np.ones(len(groups.of), bool)) >= FEWEST_RECORDS)
+        enough = np.flatnonzero(groups.record_counts() >= FEWEST_RECORDS)
         names = list(metrics) if len(enough) else []
 
         def bounds(name: str) -> Doubles:

@@ -13,6 +13,7 @@ from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.groups import Categories
 from clef_cli.evaluation.predictions import NO_ID
 from clef_cli.files.jsonl import Row, Source, read_rows, source_name
+from clef_cli.schema.calibration import fingerprint
 from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
 from clef_cli.schema.labels import Definition, LabelReader, LabelRow
 from clef_cli.schema.ragged import Doubles, Ints
@@ -43,7 +44,7 @@ class Labels:
         digest = hashlib.sha256(orjson.dumps(described))
         for column in (record.astype("<i8"), question.astype("<i8"), self.targets.astype("<f8", copy=False)):
             digest.update(column.data)
-        return f"sha256:{digest.hexdigest()[:12]}"
+        return fingerprint(digest.hexdigest())
 
 
 def join_labels(answers: Answers, source: Source, reader: LabelReader, join: Join, missing: Missing) -> Labels:

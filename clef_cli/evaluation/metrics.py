@@ -33,14 +33,14 @@ class Metric(Generic[Basis]):
         return not self.per_question or groups.kind in ("question", "question_id")
 
 
-def total(groups: Groups, keep: Bools) -> Estimator:
+def total(groups: Groups, keep: Bools | None = None) -> Estimator:
     """How many of the answers are kept."""
     rows = groups.rows(keep)
     records, runs = groups.record[rows], Runs(groups.of[rows], len(groups))
     return lambda weights: runs.sum(weights.take(records, axis=1))
 
 
-def mean(groups: Groups, values: Doubles | Bools, keep: Bools) -> Estimator:
+def mean(groups: Groups, values: Doubles | Bools, keep: Bools | None = None) -> Estimator:
     """The mean value of the kept answers."""
     rows = groups.rows(keep)
     records, runs, kept = groups.record[rows], Runs(groups.of[rows], len(groups)), values[rows].astype(np.float64)
@@ -61,7 +61,7 @@ def coverage(terms: Terms, groups: Groups) -> Estimator:
     """The share of questions that are answered, from 0 to 1. Defined only where abstaining is possible."""
     if terms.answers.abstained is None:
         return undefined(groups)
-    return mean(groups, terms.answered, np.ones_like(terms.answered))
+    return mean(groups, terms.answered)
 
 
 def confidence_bins(terms: Terms, groups: Groups) -> tuple[Ints, Cells]:

@@ -25,7 +25,6 @@ class Shifts:
     def __init__(self, base: Answers, new: Answers, threshold: float | None) -> None:
         self.base, self.new = base, new
         layout = base.layout
-        self.all = np.ones(len(base), bool)
         self.flipped = layout.max(base.top != new.top)
         self.shift = layout.max(abs(new.probabilities - base.probabilities))
         with np.errstate(over="ignore"):
@@ -51,7 +50,7 @@ class Shifts:
 
 def _largest(groups: Groups, values: Doubles) -> Estimator:
     """NaN for a group in which any value is NaN. It is never resampled."""
-    rows = groups.rows(np.ones(len(values), bool))
+    rows = groups.rows()
     return lambda _: Runs(groups.of[rows], len(groups)).reduce(np.maximum, values[None, rows], np.nan)
 
 
@@ -60,13 +59,13 @@ def _total_if_known(groups: Groups, kept: Bools | None) -> Estimator:
 
 
 SHIFT_METRICS: list[Metric[Shifts]] = [
-    Metric("n", "higher", lambda shifts, groups: total(groups, shifts.all), is_count=True),
+    Metric("n", "higher", lambda _, groups: total(groups), is_count=True),
     # Answers whose top option changed.
     Metric("flips", "lower", lambda shifts, groups: total(groups, shifts.flipped), is_count=True),
-    Metric("flip_rate", "lower", lambda shifts, groups: mean(groups, shifts.flipped, shifts.all)),
+    Metric("flip_rate", "lower", lambda shifts, groups: mean(groups, shifts.flipped)),
     # An answer's shift is its largest change of a probability.
     Metric("max_shift", "lower", lambda shifts, groups: _largest(groups, shifts.shift)),
-    Metric("mean_shift", "lower", lambda shifts, groups: mean(groups, shifts.shift, shifts.all)),
+    Metric("mean_shift", "lower", lambda shifts, groups: mean(groups, shifts.shift)),
     # Defined only where both runs have every logit.
     Metric("max_logit_shift", "lower", lambda shifts, groups: _largest(groups, shifts.logit_shift)),
     # Answers that moved to the other side of the threshold.

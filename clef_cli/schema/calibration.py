@@ -50,7 +50,7 @@ class Calibration:
 
     def digest(self) -> str:
         content = json.dumps([self.temperatures, self.thresholds], sort_keys=True, default=float)
-        return FINGERPRINT_PREFIX + hashlib.sha256(content.encode()).hexdigest()[:12]
+        return fingerprint(hashlib.sha256(content.encode()).hexdigest())
 
     def threshold(self, question_id: str) -> float:
         """The least confidence that is accepted: infinite for a question that has none."""
@@ -64,6 +64,11 @@ class Calibration:
                     f"the calibration was fitted for the head {self.model}, not for {model}. "
                     "Run `clef calibrate` on this head's predictions."
                 )
+
+
+def fingerprint(sha256: str) -> str:
+    """A hash as predictions and signatures carry it."""
+    return FINGERPRINT_PREFIX + sha256[:12]
 
 
 def fingerprints(models: Iterable[str]) -> list[str]:

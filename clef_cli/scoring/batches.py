@@ -15,7 +15,7 @@ from clef_cli.scoring.records import Record, TableRows
 
 Item = tuple[Row, Record | ClefError]
 
-# Larger batches read the weights less often. These sizes keep a worker's memory near 150 MB for a release.
+# Larger batches read the weights less often. These sizes keep a worker's memory near 120 MB for a release.
 _BATCH_TOKENS = 16_384
 _BATCH_OPTIONS = 1_024
 _BATCH_RECORDS = 256
@@ -75,8 +75,8 @@ def batch_logits(model: Model, records: Sequence[Record], run: Runner) -> list[F
     finite = bool(np.isfinite(flat).all())
 
     def outcome(logits: Floats, rows: _GuardedRows, lexical_error: ClefError | None) -> Floats | ClefError:
-        if rows.first_error or lexical_error:
-            return rows.first_error[1] if rows.first_error else lexical_error  # type: ignore[return-value]
+        if error := (rows.first_error[1] if rows.first_error else lexical_error):
+            return error
         if finite or np.isfinite(logits).all():
             return logits
         return ClefError("the logits overflow float32: the states, the table's rows or the weights are too large.")

@@ -45,7 +45,7 @@ class Scorer:
 
     def stamp(self, row: Row) -> str | None:
         with suppress(OSError, ClefError):
-            fields = row.fields()
+            fields = _fields(row)
             named = self.reader.hidden_source(_identify(fields), fields), fields.get("lexical")
             return " ".join(stamp(self.reader.path(path)) for path in named if isinstance(path, str))
         return None
@@ -71,9 +71,7 @@ class Scorer:
     def _read(self, row: Row) -> Record | ClefError:
         identifier = None
         try:
-            if isinstance(row.content, bytes):
-                refuse_too_many_ids(row.content)
-            fields = row.fields()
+            fields = _fields(row)
             identifier = _identify(fields)
             self._seen.add(identifier, row)
             record = self.reader(identifier, fields)
@@ -101,6 +99,12 @@ class Scorer:
             return {"id": record.id, "model": self.model.fingerprint, "answers": by_id}
 
         return [(row, result(row, record)) for row, record in batch]
+
+
+def _fields(row: Row) -> Fields:
+    if isinstance(row.content, bytes):
+        refuse_too_many_ids(row.content)
+    return row.fields()
 
 
 def _identify(fields: Fields) -> RecordId:
