@@ -45,6 +45,6 @@ clean: ## Remove the environments and the benchmarks' data
 
 .venv-peers/ready: pyproject.toml tests/parity/requirements.txt
 	$(PYTHON) -m venv .venv-peers
-	$(PEERS)/pip install -q -e ".[test,extract,hub,plot,sysone]" -r tests/parity/requirements.txt
+	$(PEERS)/pip install -q -e ".[test,extract,gguf,hub,plot,server,sysone]" -r tests/parity/requirements.txt
 	$(PEERS)/pip install -q --no-deps clef-finetune==0.1.0
 	@touch $@

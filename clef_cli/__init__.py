@@ -7,17 +7,46 @@ from clef_cli.errors import ClefError
 from clef_cli.version import __version__
 
 if TYPE_CHECKING:
-    from clef_cli.api import calibrate, compare, evaluate, inspect, load_model, score
-    from clef_cli.checkpoint.model import Model
+    from clef_cli.api.calibrating import calibrate
+    from clef_cli.api.comparing import compare
+    from clef_cli.api.evaluating import evaluate
+    from clef_cli.api.extracting import extract
+    from clef_cli.api.inspecting import inspect
+    from clef_cli.api.loading import Model, load_model
+    from clef_cli.api.scoring import score
 
-__all__ = ["ClefError", "Model", "__version__", "calibrate", "compare", "evaluate", "inspect", "load_model", "score"]
+__all__ = [
+    "ClefError",
+    "Model",
+    "__version__",
+    "calibrate",
+    "compare",
+    "evaluate",
+    "extract",
+    "inspect",
+    "load_model",
+    "score",
+]
+
+_MODULES = {
+    "Model": "loading",
+    "calibrate": "calibrating",
+    "compare": "comparing",
+    "evaluate": "evaluating",
+    "extract": "extracting",
+    "inspect": "inspecting",
+    "load_model": "loading",
+    "predict": "predicting",
+    "score": "scoring",
+    "trace": "tracing",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Import on first use, so that `clef --help` needs no NumPy."""
-    if name not in __all__:
+    """Import on first use, so that `clef --help` needs no NumPy and `clef eval` loads no scoring code."""
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("clef_cli.checkpoint.model" if name == "Model" else "clef_cli.api"), name)
+    return getattr(import_module(f"clef_cli.api.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

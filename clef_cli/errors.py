@@ -3,7 +3,8 @@
 import difflib
 import importlib.util
 import re
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -11,6 +12,9 @@ from itertools import islice
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _SHOWN_CHARACTERS = 80
 _SHOWN_ITEMS = 8
+_FLAGS = {"minimum": "--min", "maximum": "--max", "output": "-o"}  # the keywords that are not named after their flag
+
+_options_are_flags = False
 
 
 class ClefError(Exception):
@@ -50,6 +54,26 @@ def os_errors(verb: str, name: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise ClefError(f"cannot {verb} {name}: {error.strerror or error}") from error
+
+
+def use_flags() -> None:
+    """From now on, `option` names the command line's flags. The `clef` command calls this as it starts."""
+    global _options_are_flags
+    _options_are_flags = True
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as its user types it: `--missing skip` for the command, and `missing='skip'` in Python.
+
+    Leave `value` out to name the option alone. True stands for a switch, and a mapping for NAME=VALUE pairs.
+    """
+    if not _options_are_flags:
+        return f"{keyword}=" if value is None else f"{keyword}={value!r}"
+    flag = _FLAGS.get(keyword, "--" + keyword.replace("_", "-"))
+    if value is None or value is True:
+        return flag
+    values = [f"{name}={part}" for name, part in value.items()] if isinstance(value, Mapping) else [value]
+    return " ".join(f"{flag} {shlex.quote(str(part))}" for part in values)
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

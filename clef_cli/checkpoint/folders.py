@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from clef_cli.errors import ClefError, first_line, os_errors, require_extra, show, suggest
-from clef_cli.files.jsonl import PathLike, check_path
+from clef_cli.files.rows import PathLike, check_path
 
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
 _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt")

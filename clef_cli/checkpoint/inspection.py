@@ -9,12 +9,12 @@ import numpy as np
 
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.folders import HubRepo
-from clef_cli.checkpoint.joint import RELEASES
+from clef_cli.checkpoint.joint_config import RELEASES
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.table import find_table, open_table
 from clef_cli.checkpoint.weights import load, read_head
 from clef_cli.errors import ClefError, count, printable, show_all
-from clef_cli.files.jsonl import PathLike
+from clef_cli.files.rows import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import Tensor, list_tensors
 from clef_cli.forward.inputs import Floats

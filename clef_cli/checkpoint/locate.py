@@ -4,20 +4,20 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from clef_cli.checkpoint import compact, joint
+from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.folders import Folder, LocalFolder, folder_of, resolve
 from clef_cli.checkpoint.table import INDEX_FILE
 from clef_cli.errors import ClefError, at
-from clef_cli.files.jsonl import PathLike, read_object, source_name
+from clef_cli.files.rows import PathLike, read_object, source_name
 
 ENVIRONMENT_VARIABLE = "CLEF_MODEL"
 
 _LITERT_FOLDER = "head"
 _LAYOUTS = {
-    joint.HEAD_FILE: joint.CONFIG_FILE,
-    compact.HEAD_FILE: compact.CONFIG_FILE,
-    f"{_LITERT_FOLDER}/{joint.HEAD_FILE}": f"{_LITERT_FOLDER}/{joint.CONFIG_FILE}",
+    joint_config.HEAD_FILE: joint_config.CONFIG_FILE,
+    compact_config.HEAD_FILE: compact_config.CONFIG_FILE,
+    f"{_LITERT_FOLDER}/{joint_config.HEAD_FILE}": f"{_LITERT_FOLDER}/{joint_config.CONFIG_FILE}",
 }
 
 
@@ -30,14 +30,14 @@ class Checkpoint:
     def architecture(self) -> Architecture:
         if self.config is None:
             raise self.folder.lacks(
-                f"there is no {joint.CONFIG_FILE} beside {self.head}, and the number of attention heads cannot be "
-                "read off the tensors. Pass --config FILE, such as that of the release it was fine-tuned from."
+                f"there is no {joint_config.CONFIG_FILE} beside {self.head}, and the number of attention heads "
+                "cannot be read off the tensors. Pass --config FILE, such as that of the release it was fine-tuned from."
             )
         config = read_object(self.config, "a config")
         with at(source_name(self.config, "config")):
-            if config.get("format") == compact.FORMAT:
-                return compact.CompactArchitecture(config)
-            return joint.JointArchitecture(config)
+            if config.get("format") == compact_config.FORMAT:
+                return compact_config.CompactArchitecture(config)
+            return joint_config.JointArchitecture(config)
 
 
 def choose_model(given: PathLike | None, near: Path | None = None) -> PathLike:
@@ -62,14 +62,22 @@ def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
     found = resolve(model)
     if isinstance(found, Path):
         beside = folder_of(found)
-        names = (joint.CONFIG_FILE, compact.CONFIG_FILE) if found.name == compact.HEAD_FILE else (joint.CONFIG_FILE,)
+        names = (
+            (joint_config.CONFIG_FILE, compact_config.CONFIG_FILE)
+            if found.name == compact_config.HEAD_FILE
+            else (joint_config.CONFIG_FILE,)
+        )
         return Checkpoint(_root(beside), found, config or next(filter(None, map(beside.get, names)), None))
     for head_name, config_name in _LAYOUTS.items():
         if head := found.get(head_name):
-            return Checkpoint(_root(found), head, config or found.get(config_name) or found.get(joint.CONFIG_FILE))
+            return Checkpoint(
+                _root(found), head, config or found.get(config_name) or found.get(joint_config.CONFIG_FILE)
+            )
     if isinstance(found, LocalFolder) and any(found.path.glob("*.gguf")):
-        raise ClefError(f"{found} holds a GGUF model, which is quantised. Pass the original {joint.HEAD_FILE}.")
-    raise found.lacks(f"{found} has no {joint.HEAD_FILE} (Clef) or {compact.HEAD_FILE} (sysone). Pass the head's file.")
+        raise ClefError(f"{found} holds a GGUF model, which is quantised. Pass the original {joint_config.HEAD_FILE}.")
+    raise found.lacks(
+        f"{found} has no {joint_config.HEAD_FILE} (Clef) or {compact_config.HEAD_FILE} (sysone). Pass the head's file."
+    )
 
 
 def local_files(model: PathLike) -> list[Path]:

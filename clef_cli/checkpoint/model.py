@@ -7,12 +7,11 @@ from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.table import Table, find_table, open_table
 from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError
-from clef_cli.files.journal import stamp
-from clef_cli.files.jsonl import PathLike
-from clef_cli.files.stored import all_finite
+from clef_cli.files.rows import PathLike
+from clef_cli.files.stored import all_finite, stamp
 from clef_cli.files.tensors import list_tensors
 from clef_cli.forward.inputs import Floats
-from clef_cli.schema.calibration import fingerprint
+from clef_cli.schema.provenance import fingerprint
 
 
 class Model:

@@ -11,7 +11,7 @@ from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.folders import Folder, folder_of, resolve
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.arrays import open_matrices
-from clef_cli.files.jsonl import PathLike, read_object
+from clef_cli.files.rows import PathLike, read_object
 from clef_cli.files.stored import Stored, all_finite, widen
 from clef_cli.files.tensors import list_tensors
 from clef_cli.forward.inputs import Floats, Ints

@@ -7,8 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from clef_cli.cli.options import Labels, Predictions, Reading
+from clef_cli.cli.options import Bins, Seed
 from clef_cli.cli.output import MetricsOutput, to_json
+from clef_cli.cli.reading_flags import Labels, Predictions, Reading
 from clef_cli.errors import ClefError
 
 EXAMPLE = "clef calibrate preds.jsonl sample_data/labels.jsonl -o calibration.json --target-accuracy 0.8"
@@ -23,20 +24,28 @@ def run(
         float | None, Option(metavar="X", help="Also fit thresholds whose accepted answers reach this accuracy.")
     ] = None,
     reading: Reading,
+    bins: Bins = 15,
+    seed: Seed = 0,
     output: MetricsOutput,
 ) -> None:
     """Fit temperatures and auto-decide thresholds."""
-    from clef_cli import api
-    from clef_cli.files.output import write_whole
-    from clef_cli.reports.calibration import describe_calibration
+    from clef_cli.api.calibrating import calibrate
+    from clef_cli.files.writing import write_whole
+    from clef_cli.reports.calibrate_report import describe_calibration
 
     if file == Path("-"):
         raise ClefError(
             "-o needs a file, as standard output carries the report. --format json has the calibration too."
         )
     output.check([predictions, labels, reading.questions], [file])
-    result = api.calibrate(
-        predictions, labels, target_accuracy=target_accuracy, details=output.needs_details, **asdict(reading)
+    result = calibrate(
+        predictions,
+        labels,
+        target_accuracy=target_accuracy,
+        details=output.needs_details,
+        bins=bins,
+        seed=seed,
+        **asdict(reading),
     )
     with write_whole(file) as stream:
         stream.write(to_json(result["calibration"]))

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clef_cli.choices import By
-from clef_cli.cli.options import GATE, Maximum, Minimum, Reading
+from clef_cli.cli.options import GATE, Bins, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
+from clef_cli.cli.reading_flags import Reading
 from clef_cli.errors import ClefError
 
 EXAMPLE = "clef compare reference.jsonl port.jsonl --max max_logit_shift=1e-4"
@@ -29,13 +30,15 @@ def run(
         list[str] | None, Option(metavar=GATE, help="Fail if a metric is worse than BASE's by more. Repeatable.")
     ] = None,
     reading: Reading,
+    bins: Bins = 15,
+    seed: Seed = 0,
     output: MetricsOutput,
 ) -> None:
     """Set runs side by side, with or without labels."""
-    from clef_cli import api
-    from clef_cli.evaluation.gates import check_metric
-    from clef_cli.evaluation.metrics import COVERAGE, METRICS
-    from clef_cli.reports.comparison import describe_comparison
+    from clef_cli.api.comparing import compare
+    from clef_cli.evaluation.metrics.definitions import COVERAGE, METRICS
+    from clef_cli.evaluation.metrics.gates import check_metric
+    from clef_cli.reports.compare_report import describe_comparison
 
     metrics = {metric.name: metric for metric in METRICS if metric is not COVERAGE}
     shown = check_metric(metric or "accuracy", metrics)
@@ -43,7 +46,7 @@ def run(
     if metric and labels is None:
         raise ClefError("--metric needs --labels.")
     output.check([base, *new, labels, reading.questions])
-    result = api.compare(
+    result = compare(
         base,
         *new,
         labels=labels,
@@ -53,6 +56,8 @@ def run(
         threshold=threshold,
         by=grouping,
         details=output.details if labels is None else output.needs_details,
+        bins=bins,
+        seed=seed,
         **asdict(reading),
     )
     output.emit(result, lambda view: describe_comparison(result, view, grouping, shown), output.view())

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from clef_cli.cli.options import CalibrationFile, Labels, Maximum, Minimum, Predictions, Reading
+from clef_cli.cli.options import Bins, CalibrationFile, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
+from clef_cli.cli.reading_flags import Labels, Predictions, Reading
 
 EXAMPLE = "clef eval preds.jsonl sample_data/labels.jsonl --min accuracy=0.6 --report report.md"
 
@@ -28,14 +29,16 @@ def run(
     ] = None,
     calibration: CalibrationFile = None,
     reading: Reading,
+    bins: Bins = 15,
+    seed: Seed = 0,
     output: MetricsOutput,
 ) -> None:
     """Measure predictions against labels, and gate them."""
-    from clef_cli import api
-    from clef_cli.reports.evaluation import describe_evaluation
+    from clef_cli.api.evaluating import evaluate
+    from clef_cli.reports.eval_report import describe_evaluation
 
     output.check([predictions, labels, train, calibration, reading.questions])
-    result = api.evaluate(
+    result = evaluate(
         predictions,
         labels,
         minimum=minimum or (),
@@ -46,6 +49,8 @@ def run(
         train=train,
         intervals=intervals,
         details=output.needs_details,
+        bins=bins,
+        seed=seed,
         **asdict(reading),
     )
     output.emit(result, partial(describe_evaluation, result), output.view())

@@ -30,10 +30,10 @@ def run(
     long_run: LongRun,
 ) -> None:
     """Run a backbone and write what `score` reads."""
-    from clef_cli import api
+    from clef_cli.api.extracting import extract
 
     with long_run.started("Extracting", requests) as how:
-        totals = api.extract(
+        totals = extract(
             requests,
             output,
             how,

@@ -20,12 +20,13 @@ def run(
     output: Output,
 ) -> None:
     """List and check a head's config and tensors."""
-    from clef_cli import api
+    from clef_cli.api.inspecting import inspect
+    from clef_cli.api.loading import model_files
     from clef_cli.reports.document import View
-    from clef_cli.reports.inspection import describe_inspection
+    from clef_cli.reports.inspect_report import describe_inspection
 
-    output.check([config, *api.model_files(model, lm_head, against)])
-    result = api.inspect(model, config=config, lm_head=lm_head, against=against)
+    output.check([config, *model_files(model, lm_head, against)])
+    result = inspect(model, config=config, lm_head=lm_head, against=against)
     output.emit(result, lambda _: describe_inspection(result), View())
     if result["problems"]:
         raise ClefError(" ".join(result["problems"]), result["head"])

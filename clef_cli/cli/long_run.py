@@ -12,7 +12,7 @@ from clef_cli.cli.status import say
 from clef_cli.errors import ClefError
 
 if TYPE_CHECKING:
-    from clef_cli.files.jobs import Run, Shard
+    from clef_cli.jobs.running import Run, Shard
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class LongRun:
 
     @contextmanager
     def started(self, verb: str, source: str, *, results_on_stdout: bool = False) -> Iterator["Run"]:
-        from clef_cli.files.jobs import Run, Shard
+        from clef_cli.jobs.running import Run, Shard
 
         shard = None if self.shard is None else Shard.parse(self.shard)
         watched = sys.stderr is not None and sys.stderr.isatty() and not (results_on_stdout and sys.stdout.isatty())
@@ -61,7 +61,7 @@ def _progress(verb: str, source: str, shard: "Shard | None", *, shown: bool) -> 
 
 
 def _count(source: str, shard: "Shard | None") -> int | None:
-    from clef_cli.files.jsonl import read_rows, regular_file
+    from clef_cli.files.rows import read_rows, regular_file
 
     with suppress(ClefError):  # the run itself will report it
         if regular_file(source):

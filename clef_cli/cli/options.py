@@ -1,14 +1,8 @@
 """Arguments and options that several commands share, each declared once."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
-from typer import Argument, Option
-
-from clef_cli.choices import Join, Missing
-
-Predictions = Annotated[str, Argument(metavar="PREDS", help="Predictions, or - for standard input.")]
-Labels = Annotated[str, Argument(metavar="LABELS", help="Labels; records or requests that carry them will do.")]
+from typer import Option
 
 MODEL_HELP = "A folder, a head file or a Hugging Face id. Default: $CLEF_MODEL"
 ModelOption = Annotated[
@@ -35,14 +29,5 @@ Minimum = Annotated[
 Maximum = Annotated[list[str] | None, Option("--max", metavar=GATE, help="Fail if a metric is higher. Repeatable.")]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How labels are read and metrics computed. The names are the API's keywords."""
-
-    questions: Annotated[str | None, Option(metavar="CATALOG", help="A JSON file of question definitions, by id.")] = (
-        None
-    )
-    join: Annotated[Join, Option(help="Match records by id, or by their order in the files.")] = "id"
-    missing: Annotated[Missing, Option(help="What to do about a missing prediction.")] = "error"
-    bins: Annotated[int, Option(metavar="N", help="The number of bins for ece.")] = 15
-    seed: Annotated[int, Option(metavar="N", help="The seed for all resampling.")] = 0
+Bins = Annotated[int, Option(metavar="N", help="The number of bins for ece.")]
+Seed = Annotated[int, Option(metavar="N", help="The seed for all resampling.")]

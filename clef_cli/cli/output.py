@@ -35,7 +35,7 @@ class Output:
 
     def check(self, inputs: Iterable[object], also_written: Iterable[Path] = ()) -> None:
         """Refuse, before any work, what could not be written after it."""
-        from clef_cli.files.output import check_outputs
+        from clef_cli.files.writing import check_outputs
 
         for path in self.reports or ():
             if path.suffix.lower() not in _RENDERERS:
@@ -46,7 +46,7 @@ class Output:
 
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
         """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""
-        from clef_cli.files.output import write_whole
+        from clef_cli.files.writing import write_whole
 
         def render(renderer: str, **options: Any) -> bytes:
             if renderer == "json":

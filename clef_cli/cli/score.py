@@ -32,17 +32,18 @@ def run(
     long_run: LongRun,
 ) -> None:
     """Turn hidden states into logits and answers."""
-    from clef_cli import api
-    from clef_cli.files.jobs import run_job, some_rows, working_files
-    from clef_cli.files.output import check_outputs
+    from clef_cli.api.loading import find_model, model_files, open_model
+    from clef_cli.api.scoring import scorer
+    from clef_cli.files.writing import check_outputs
+    from clef_cli.jobs.running import run_job, some_rows, working_files
 
     file = None if output == Path("-") else output
     rows = some_rows(records, "records")
-    location = api.find_model(model, records)
+    location = find_model(model, records)
     if file is not None:
-        check_outputs(working_files(file), [records, config, calibration, *api.model_files(location, lm_head)])
-    loaded = api.open_model(location, config, lm_head, threads)
-    job = api.scorer(records, loaded, calibration, hidden_dir, hidden_dtype, padding, threads)
+        check_outputs(working_files(file), [records, config, calibration, *model_files(location, lm_head)])
+    loaded = open_model(location, config, lm_head, threads)
+    job = scorer(records, loaded, calibration, hidden_dir, hidden_dtype, padding, threads)
     destination = file or standard_output()
     with long_run.started("Scoring", records, results_on_stdout=file is None) as how:
         totals = run_job(job, rows, destination, how)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn
 
-from clef_cli.errors import ClefError, printable
+from clef_cli.errors import ClefError, printable, use_flags
 
 GATE_FAILED = 1
 BAD_INPUT = 2
@@ -24,6 +24,7 @@ _CLEAN_UP_SECONDS = 0.5
 
 
 def prepare_process() -> None:
+    use_flags()
     gc.set_threshold(100_000)  # at the default of 700, the collector takes a tenth of a run and finds nothing
     atexit.register(gc.freeze)  # nor is a last collection of any use
     if isinstance(sys.stderr, io.TextIOWrapper):

@@ -1,20 +1,22 @@
 """A run's answers, as columns."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from clef_cli.schema.calibration import Calibration
+from clef_cli.ragged import Bools, Doubles, Ints, Ragged
+from clef_cli.schema.provenance import Origin
 from clef_cli.schema.questions import TYPES, Question
-from clef_cli.schema.ragged import Bools, Doubles, Ints, Ragged
 
 Item = TypeVar("Item", bound=Hashable)
 
 TIE = 1e-9
 LOG_FLOOR = 1e-12
+
+_PER_ANSWER = ("record", "question", "abstained", "decision", "top_only", "failed", "truncated", "input_tokens")
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,30 @@ class Catalog:
         return _numbered([option for question in self.questions for option in question.options])
 
 
+class Categories(NamedTuple):
+    names: list[str]
+    of_record: Ints  # [R], -1 for none
+
+
+class Column(NamedTuple):
+    """One of the user's own fields, as text."""
+
+    values: list[str]  # the distinct ones
+    of: Ints  # [N], each answer's place among them; -1 where it has none
+
+    def take(self, rows: Ints) -> "Column":
+        return Column(self.values, self.of[rows])
+
+
 @dataclass(frozen=True)
 class Answers:
-    """Sorted by record and question id, so that no result depends on the order of a file's lines."""
+    """Sorted by record, question id and repeat, so that no result depends on the order of a file's lines.
+
+    The repeats of one id are one record, which may therefore answer a question several times.
+    """
 
     name: str
-    models: list[str]
+    origins: list[Origin]  # the distinct ones, of the rows that say anything
     record_ids: list[str]  # [R]
     catalog: Catalog
     record: Ints  # [N]
@@ -55,6 +75,17 @@ class Answers:
     probabilities: Doubles  # [O]
     logits: Doubles  # [O], NaN where the file has none
     abstained: Bools | None  # [N]
+    # In each of these, None means that no answer has any.
+    decision: Ints | None = None  # [N], a noul's `decision` as the place of that option; -1 for none
+    top_only: Bools | None = None  # [N], only the top option and its probability are known; the others hold 0
+    failed: Bools | None = None  # [N], there is no prediction and it counts as wrong; the probabilities are uniform
+    truncated: Bools | None = None  # [N], its record's state was cut
+    input_tokens: Ints | None = None  # [N], of its record; -1 where unknown
+    columns: Mapping[str, Column] = field(default_factory=dict)  # those of the user's fields that were asked for
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({origin.model for origin in self.origins if origin.model is not None})
 
     def __len__(self) -> int:
         return len(self.record)
@@ -87,39 +118,17 @@ class Answers:
         options = self.layout.options_of(rows)
         return replace(
             self,
-            record=self.record[rows],
-            question=self.question[rows],
             probabilities=self.probabilities[options],
             logits=self.logits[options],
-            abstained=None if self.abstained is None else self.abstained[rows],
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            **{name: values[rows] for name in _PER_ANSWER if (values := getattr(self, name)) is not None},
         )
-
-    def raw_logits(self) -> Doubles:
-        """The logits, or the log-probabilities of answers that have none."""
-        return np.where(np.isnan(self.logits), np.log(np.maximum(self.probabilities, LOG_FLOOR)), self.logits)
-
-    def tempered(self, temperatures: Doubles) -> "Answers":
-        """With probabilities from the raw logits, for each answer whose temperature [N] is not NaN."""
-        new = self.layout.softmax(self.raw_logits(), temperatures)
-        return replace(self, probabilities=np.where(np.isnan(new), self.probabilities, new))
-
-    def by_type(self, values: Mapping[str, float]) -> Doubles:
-        """A value [N] for each answer's type, or NaN."""
-        return np.array([values.get(kind, np.nan) for kind in TYPES], np.float64)[self.catalog.types[self.question]]
 
     def abstaining_below(self, thresholds: Doubles | float) -> "Answers":
         return replace(self, abstained=self.confidence < thresholds)
 
     def answering_all(self) -> "Answers":
         return replace(self, abstained=None)
-
-    def calibrated(self, calibration: Calibration) -> "Answers":
-        calibration.check_heads(self.models)
-        tempered = self.tempered(self.by_type(calibration.temperatures))
-        if calibration.thresholds is None:
-            return tempered.answering_all()  # stored abstentions were decided on other probabilities
-        thresholds = np.array([calibration.threshold(question.id) for question in self.catalog.questions])
-        return tempered.abstaining_below(thresholds[self.question])
 
 
 def number(items: Iterable[Item], known: dict[Item, int]) -> Ints:

@@ -12,7 +12,7 @@ from clef_cli.checkpoint.folders import Folder, HubRepo
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, first_line, show
 from clef_cli.extraction.requests import Request
-from clef_cli.files.journal import stamp
+from clef_cli.files.stored import stamp
 
 if TYPE_CHECKING:
     import torch

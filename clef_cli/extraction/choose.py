@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from clef_cli.checkpoint import compact, joint
+from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.folders import Folder, folder_of, resolve
 from clef_cli.checkpoint.locate import locate
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, require_extra
 from clef_cli.extraction.backbone import Backbone
 from clef_cli.extraction.prompt import DEFAULT_MAX_LENGTH
-from clef_cli.files.jsonl import Fields, PathLike, read_object
+from clef_cli.files.rows import Fields, PathLike, read_object
 
 
 def open_backbone(
@@ -23,7 +23,7 @@ def open_backbone(
     """The backbone of `model`, or `backbone` in its place. At least one is given."""
     folders = [folder_of(resolve(location)) for location in (model, backbone) if location is not None]
     own, chosen = folders[0], folders[-1]
-    if _config(own, compact.CONFIG_FILE).get("format") == compact.FORMAT:
+    if _config(own, compact_config.CONFIG_FILE).get("format") == compact_config.FORMAT:
         if chosen is not own:
             raise ClefError("a sysone model names its own backbone; leave out --backbone.")
         require_extra("sysone", "extracting with a sysone model", "sysone", "torch", "transformers")
@@ -41,7 +41,7 @@ def open_backbone(
     from clef_cli.extraction.clef_backbone import ClefBackbone
 
     loaded = ClefBackbone(chosen, device, dtype, max_length or DEFAULT_MAX_LENGTH)
-    if (wanted := _config(own, joint.CONFIG_FILE).get("hidden_size", loaded.hidden_size)) != loaded.hidden_size:
+    if (wanted := _config(own, joint_config.CONFIG_FILE).get("hidden_size", loaded.hidden_size)) != loaded.hidden_size:
         raise ClefError(f"{chosen} has hidden size {loaded.hidden_size}, but the head in {own} reads {wanted}.")
     return loaded
 

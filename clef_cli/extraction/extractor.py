@@ -13,9 +13,9 @@ from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError
 from clef_cli.extraction.backbone import Backbone, to_numpy
 from clef_cli.extraction.requests import read_request
-from clef_cli.files.jobs import Outcome, Shard
-from clef_cli.files.jsonl import Fields, Row, parse_exactly, read_rows
-from clef_cli.files.output import write_whole
+from clef_cli.files.rows import Fields, Row, parse_exactly, read_rows
+from clef_cli.files.writing import write_whole
+from clef_cli.jobs.running import Outcome, Shard
 from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
 from clef_cli.schema.labels import LabelReader
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clef_cli.errors import ClefError, at, show
-from clef_cli.files.jsonl import Fields, parse_exactly
+from clef_cli.files.rows import Fields, parse_exactly
 from clef_cli.schema.fields import decoded, mapping
 from clef_cli.schema.labels import LabelReader
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit

@@ -16,7 +16,7 @@ from clef_cli.errors import ClefError, show
 from clef_cli.extraction.backbone import Encoded, choose_device, identity, loading
 from clef_cli.extraction.prompt import Placed
 from clef_cli.extraction.requests import Asked, Request
-from clef_cli.files.jsonl import read_object
+from clef_cli.files.rows import read_object
 
 _BUILT_IN = ("modernbert", "eurobert", "qwen3", "llama", "mistral", "gemma3_text")
 _PRECISIONS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, os_errors
-from clef_cli.files.jsonl import LFS_POINTER
+from clef_cli.files.rows import LFS_POINTER
 
 BFLOAT16 = np.dtype("<u2")  # NumPy has no bfloat16, so here an unsigned integer stands for its bits
 
@@ -89,6 +89,12 @@ def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]
 def all_finite(values: NDArray[np.float32]) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):  # the product is quick, and only overflow can fool it
         return bool(np.isfinite(np.vdot(values, values)) or np.isfinite(values).all())
+
+
+def stamp(path: Path) -> str:
+    """Something that changes when a file does, without reading it."""
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def wrong_format(path: Path, start: bytes, expected: str) -> ClefError:

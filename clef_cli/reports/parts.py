@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from clef_cli.errors import count
-from clef_cli.evaluation.gates import Verdict
-from clef_cli.evaluation.metrics import METRICS
-from clef_cli.evaluation.report import Signature
+from clef_cli.evaluation.metrics.definitions import METRICS
+from clef_cli.evaluation.metrics.gates import Verdict
+from clef_cli.evaluation.metrics.report import Signature
 from clef_cli.reports.document import Block, Check, Line, Note, Table, View, number
 
 Item = TypeVar("Item")

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from clef_cli.errors import ClefError, at, show, show_all
-from clef_cli.files.jsonl import Fields, PathLike, read_object, source_name
+from clef_cli.files.rows import Fields, PathLike, read_object, source_name
 from clef_cli.schema.fields import is_number, mapping
+from clef_cli.schema.provenance import fingerprint, fingerprints
 from clef_cli.schema.questions import type_name
 
 FORMAT = "clef-calibration"
 VERSION = 1
-FINGERPRINT_PREFIX = "sha256:"
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,6 @@ class Calibration:
                     f"the calibration was fitted for the head {self.model}, not for {model}. "
                     "Run `clef calibrate` on this head's predictions."
                 )
-
-
-def fingerprint(sha256: str) -> str:
-    """A hash as predictions and signatures carry it."""
-    return FINGERPRINT_PREFIX + sha256[:12]
-
-
-def fingerprints(models: Iterable[str]) -> list[str]:
-    """Those of the predictions' `model` values that identify a head; a response log holds a mere name."""
-    return [model for model in models if model.startswith(FINGERPRINT_PREFIX)]
 
 
 def check_temperature(value: Any, what: str) -> None:

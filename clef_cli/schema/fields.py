@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.jsonl import Fields, Parser, Row, parse
+from clef_cli.files.rows import Fields, Parser, Row, parse
 
 RecordId = str | int
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from clef_cli.errors import ClefError, at, show, show_all, suggest
-from clef_cli.files.jsonl import Fields, PathLike, read_object, source_name
+from clef_cli.files.rows import Fields, PathLike, read_object, source_name
 from clef_cli.schema.fields import decoded, mapping, plain
 from clef_cli.schema.questions import (
     NOUL_OPTIONS,

@@ -8,7 +8,7 @@ import numpy as np
 from clef_cli.checkpoint.model import Model
 from clef_cli.errors import ClefError
 from clef_cli.files.arrays import Matrix
-from clef_cli.files.jsonl import Row
+from clef_cli.files.rows import Row
 from clef_cli.files.stored import Stored
 from clef_cli.forward.inputs import Floats, Inputs, Runner, split_rows
 from clef_cli.scoring.records import Record, TableRows

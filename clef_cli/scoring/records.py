@@ -14,11 +14,11 @@ from clef_cli.checkpoint.table import Table
 from clef_cli.choices import HalfFloat, Padding
 from clef_cli.errors import ClefError, show
 from clef_cli.files.arrays import Matrix, held_matrix, open_matrices
-from clef_cli.files.jsonl import Fields
+from clef_cli.files.rows import Fields
 from clef_cli.forward.inputs import Ints
 from clef_cli.schema.fields import RecordId, is_whole, pick
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
-from clef_cli.scoring.questions import Schema, read_schema
+from clef_cli.scoring.spans import Schema, read_schema
 
 _INPUT_IDS = re.compile(rb'"(?:input_)?ids"\s*:\s*\[')
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from clef_cli.checkpoint.weights import usable_cores
 from clef_cli.errors import ClefError, printable
-from clef_cli.files.journal import stamp
-from clef_cli.files.jsonl import Fields, Row
+from clef_cli.files.rows import Fields, Row
+from clef_cli.files.stored import stamp
 from clef_cli.forward.inputs import Runner
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
 from clef_cli.schema.labels import LABEL_FIELDS
-from clef_cli.scoring.answers import Prediction, answers
 from clef_cli.scoring.batches import Item, batch_logits, batches
 from clef_cli.scoring.records import Record, RecordReader, refuse_too_many_ids
+from clef_cli.scoring.wording import Prediction, answers
 from clef_cli.scoring.workers import Workers
 
 Scored = tuple[Row, Prediction | ClefError]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.thresholds import guaranteed_threshold
+from clef_cli.evaluation.calibration.thresholds import guaranteed_threshold
 from tests.support.cases import noul, single_question
 from tests.support.running import SAMPLE, assert_mentions, clef, clef_json, parse_lines, refusal
 

@@ -59,7 +59,7 @@ def test_intervals_are_paired():
 def test_a_mismatch_is_an_error_unless_skipped(change, message):
     with pytest.raises(clef_cli.ClefError) as error:
         clef_cli.compare(BASE, change(BASE))
-    assert_mentions(error.value, message, "--missing skip")
+    assert_mentions(error.value, message, "skip")
     result = clef_cli.compare(BASE, change(BASE), missing="skip")
     assert (result["runs"][0]["max_shift"], result["skipped"]["unmatched"]) == (0, 1)
 

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sysone.calibration import fit_temperature
 
 import clef_cli
-from clef_cli.evaluation.thresholds import guaranteed_threshold
+from clef_cli.evaluation.calibration.thresholds import guaranteed_threshold
 from tests.support.cases import choice, noul, single_question
 from tests.support.peers import sysone_report
 from tests.support.running import assert_holds

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 import clef_cli
 from clef_cli.reports import terminal
 from clef_cli.reports.document import View
-from clef_cli.reports.evaluation import describe_evaluation
+from clef_cli.reports.eval_report import describe_evaluation
 from tests.support.cases import noul
 from tests.support.running import GOLDEN, assert_mentions, clef, refusal
 

@@ -1,0 +1,16 @@
+"""`inspect`."""
+
+from clef_cli.checkpoint.inspection import Inspection, inspect_head
+from clef_cli.checkpoint.locate import choose_model, locate
+from clef_cli.files.rows import PathLike
+
+
+def inspect(
+    model: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    lm_head: PathLike | None = None,
+    against: PathLike | None = None,
+) -> Inspection:
+    """Describe a head and its tensors. What is wrong with it is listed under `"problems"`, not raised."""
+    return inspect_head(locate(choose_model(model), config), lm_head, None if against is None else locate(against))

@@ -1,0 +1,46 @@
+"""Finding and loading a model."""
+
+from pathlib import Path
+
+from clef_cli.api.arguments import check_threads
+from clef_cli.checkpoint.locate import choose_model, local_files, locate
+from clef_cli.checkpoint.model import Model
+from clef_cli.files.rows import PathLike, Source, regular_file
+
+__all__ = ["Model", "find_model", "folder_of_source", "load_model", "model_files", "open_model"]
+
+
+def load_model(
+    model: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    lm_head: PathLike | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Load and check a head: a folder, a head file or a Hugging Face id; by default `$CLEF_MODEL`.
+
+    `config` and `lm_head` supply the config and the table that a fine-tuned checkpoint lacks.
+    """
+    loaded = open_model(model, config, lm_head, threads)
+    _ = loaded.fingerprint  # so that the caller is free to change the file
+    return loaded
+
+
+def open_model(model: PathLike | None, config: PathLike | None, lm_head: PathLike | None, threads: int | None) -> Model:
+    """`load_model`, but the head's file may still be being hashed; scoring need not wait for that."""
+    return Model(locate(choose_model(model), config), lm_head, check_threads(threads))
+
+
+def find_model(model: PathLike | None, source: Source) -> PathLike:
+    """The model that was given, else `$CLEF_MODEL`, else the one that lies with the input."""
+    return choose_model(model, folder_of_source(source))
+
+
+def model_files(model: PathLike | None, *others: PathLike | None) -> list[Path]:
+    """The local files that loading a model and its parts may read, which no output may replace."""
+    return [file for location in (choose_model(model), *others) if location for file in local_files(location)]
+
+
+def folder_of_source(source: Source) -> Path | None:
+    file = regular_file(source)
+    return None if file is None else file.parent

@@ -1,0 +1,23 @@
+"""The keywords that say how predictions and labels are read."""
+
+from typing import TypedDict, Unpack
+
+from clef_cli.api.arguments import check_choice, check_stdin
+from clef_cli.choices import Join, Missing
+from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.files.rows import Fields, PathLike
+
+
+class ReadingKeywords(TypedDict, total=False):
+    questions: PathLike | Fields | None
+    join: Join
+    missing: Missing
+
+
+def checked_reading(*sources: object, **keywords: Unpack[ReadingKeywords]) -> Reading:
+    """`sources` are all the other files of the call, of which only one may be standard input."""
+    reading = Reading(**keywords)
+    check_stdin(*sources, reading.questions)
+    check_choice("join", reading.join, Join)
+    check_choice("missing", reading.missing, Missing)
+    return reading

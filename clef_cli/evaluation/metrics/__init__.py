@@ -1,0 +1,1 @@
+"""Labelled answers to metrics by group, with their intervals and gates."""

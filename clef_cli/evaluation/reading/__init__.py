@@ -1,0 +1,1 @@
+"""Files of predictions and labels to checked, joined columns."""

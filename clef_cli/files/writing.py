@@ -1,0 +1,124 @@
+"""Output that appears whole or not at all, and never lands on an input."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from clef_cli.errors import ClefError, os_errors
+from clef_cli.files.rows import STDIN, names_descriptor
+
+_DATA_SUFFIXES = (".npy", ".npz", ".safetensors")
+_DATA_MAGIC = (b"\x93NUMPY", b"PK\3\4")
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
+    """Before any work is done, refuse outputs that cannot be written or that would destroy something."""
+    read = [status for source in inputs if (status := _status(source))]
+    written = set()
+    for output in outputs:
+        with os_errors("write", output):
+            if output.is_dir():
+                raise ClefError(f"cannot write {output}: it is a folder. Name a file.")
+            if output.is_file() and any(os.path.samestat(output.stat(), status) for status in read):
+                raise ClefError(f"the output {output} is also an input. Choose another name.")
+            if is_stream(output):
+                continue
+            if not _target(output).parent.is_dir():
+                raise ClefError(f"cannot write {output}: there is no folder {output.parent}.")
+            if _holds_arrays(output):  # records may name any such file, so all of them count as inputs
+                raise ClefError(f"the output {output} would replace an input's arrays. Choose another name.")
+        if _target(output) in written:
+            raise ClefError(f"{output} is named for two outputs.")
+        written.add(_target(output))
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a device or a pipe, which is written in place."""
+    return names_descriptor(path) or (path.exists() and not path.is_file())
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The name of a working file for `path`, on the same file system as what `path` leads to."""
+    target = _target(path) if path.is_symlink() else path
+    return target.with_name(target.name + suffix)
+
+
+@contextmanager
+def write_whole(path: Path) -> Iterator[BinaryIO]:
+    """Write to a temporary file, which becomes `path` if the block succeeds."""
+    with os_errors("write", path):
+        if is_stream(path):
+            with path.open("ab") as stream:
+                yield stream
+            return
+        temporary = beside(path, f".{secrets.token_hex(4)}.partial")
+        try:
+            with temporary.open("xb") as file:
+                yield file
+                flush_to_disk(file)
+            publish(temporary, path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def flush_to_disk(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def publish(finished: Path, path: Path) -> None:
+    """Rename a finished file to `path`, keeping a symbolic link and the earlier file's permissions."""
+    with suppress(OSError):
+        shutil.copymode(path, finished)
+    finished.replace(_target(path))
+
+
+@contextmanager
+def exclusive(lock: Path, what: Path) -> Iterator[None]:
+    """Hold `lock` for the block, or refuse if another run does. The system releases it if this one dies."""
+    with lock.open("ab") as file:
+        try:
+            _take_lock(file.fileno())
+            if not os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                raise FileNotFoundError  # its last holder removed it just as this run opened it
+        except (BlockingIOError, PermissionError, FileNotFoundError):
+            raise ClefError(f"another run is writing {what}. Wait for it, or choose another name.") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _take_lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _status(source: object) -> os.stat_result | None:
+    if isinstance(source, str | os.PathLike):
+        with suppress(OSError):
+            return os.fstat(0) if source == STDIN else Path(source).stat()
+    return None
+
+
+def _holds_arrays(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix in _DATA_SUFFIXES or file.read(8).startswith(_DATA_MAGIC)
