@@ -1,7 +1,7 @@
 """What a report is made of. All text here is literal; each renderer escapes it in its own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Style = Literal["plain", "strong", "faint", "section", "good", "bad"]
@@ -42,6 +42,9 @@ class Chart:
     y_label: str
     series: Sequence[Series]
     diagonal: bool = False
+    x_names: Sequence[str] = ()  # names for x = 0, 1, 2 and so on; without them, x runs from 0 to 1
+    log_y: bool = False
+    limit: float | None = None  # drawn as a horizontal line
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,12 @@ Block = Table | Note | Chart | Heatmap
 class Document:
     command: str
     blocks: Sequence[Block]
-    checks: Sequence[Check] = field(default_factory=list)
+    checks: Sequence[Check] = ()
+    verdict: Note | None = None  # leads the formats that are read from the top; a terminal is read from the bottom
+
+    @property
+    def verdict_first(self) -> Sequence[Block]:
+        return [self.verdict, *self.blocks] if self.verdict else self.blocks
 
 
 @dataclass(frozen=True)

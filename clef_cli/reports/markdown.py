@@ -15,7 +15,7 @@ _MARKS = {"strong": "**", "section": "**", "bad": "**", "faint": "*"}
 
 def render(document: Document) -> str:
     paragraphs = [f"### clef {document.command}"]
-    for block in document.blocks:
+    for block in document.verdict_first:
         if isinstance(block, Note):
             paragraphs.append(_styled(block.text, block.style))
         elif isinstance(block, Table):

@@ -36,7 +36,7 @@ th { color: #59636e; font-weight: 500 }
 
 def render(document: Document) -> str:
     body = []
-    for kind, blocks in groupby(document.blocks, type):
+    for kind, blocks in groupby(document.verdict_first, type):
         rendered = "\n".join(map(_block, blocks))
         body.append(f'<div class="side-by-side">{rendered}</div>' if kind in (Chart, Heatmap) else rendered)
     return "\n".join(
