@@ -1,18 +1,17 @@
-"""The options and the progress bar of the commands that may run for hours."""
+"""The flags of the commands that may run for hours."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from clef_cli.cli.status import say
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, count
 
 if TYPE_CHECKING:
-    from clef_cli.jobs.running import Run, Shard
+    from clef_cli.jobs.job import JobKeywords, Totals
+    from clef_cli.jobs.running import Run
 
 
 @dataclass(frozen=True)
@@ -28,43 +27,19 @@ class LongRun:
         from clef_cli.jobs.running import Run, Shard
 
         shard = None if self.shard is None else Shard.parse(self.shard)
-        watched = sys.stderr is not None and sys.stderr.isatty() and not (results_on_stdout and sys.stdout.isatty())
-        with _progress(verb, source, shard, shown=watched) as advance:
-            yield Run(shard, self.resume, self.keep_going, say, lambda error: say(f"Error: {error}"), advance)
+        with self.keywords(verb, source, results_on_stdout=results_on_stdout) as keywords:
+            to = keywords["listener"]
+            yield Run(shard, self.resume, self.keep_going, to.note, to.error, lambda old: to.advance(reused=old))
+
+    @contextmanager
+    def keywords(self, verb: str, source: str, *, results_on_stdout: bool = False) -> Iterator["JobKeywords"]:
+        """These flags as an API function's keywords, with a listener that prints while the block runs."""
+        from clef_cli.cli.progress import listener
+
+        with listener(verb, source, self.shard, results_on_stdout=results_on_stdout) as printing:
+            yield {"resume": self.resume, "keep_going": self.keep_going, "shard": self.shard, "listener": printing}
 
 
-@contextmanager
-def _progress(verb: str, source: str, shard: "Shard | None", *, shown: bool) -> Iterator[Callable[[bool], None]]:
-    if not shown:
-        yield lambda _: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = verb, progress.BarColumn(), progress.MofNCompleteColumn(), "{task.fields[rate]}"
-    console = Console(stderr=True, soft_wrap=True)
-    with progress.Progress(
-        *columns, progress.TimeRemainingColumn(), "left", console=console, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(verb, total=_count(source, shard), rate="")
-        state, done = bar.tasks[0], 0
-
-        def advance(earlier: bool) -> None:
-            nonlocal done
-            if earlier:  # finished by an earlier run, so it says nothing about the rate
-                bar.reset(task, completed=int(state.completed) + 1, rate="")
-            else:
-                done += 1
-                bar.update(task, advance=1, rate=f"{done / (state.elapsed or 1):,.1f} records/s")
-
-        yield advance
-
-
-def _count(source: str, shard: "Shard | None") -> int | None:
-    from clef_cli.files.rows import read_rows, regular_file
-
-    with suppress(ClefError):  # the run itself will report it
-        if regular_file(source):
-            rows = read_rows(source, "records")
-            return sum(1 for _ in (shard.select(rows) if shard else rows))
-    return None
+def exit_if_any_failed(totals: "Totals") -> None:
+    if failed := totals["failed"]:
+        raise ClefError(f"{failed:,} of {count(totals['done'] + failed, 'record')} failed.")

@@ -1,18 +1,21 @@
 """Output that appears whole or not at all, and never lands on an input."""
 
+import errno
 import os
 import secrets
 import shutil
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from clef_cli.errors import ClefError, os_errors
-from clef_cli.files.rows import STDIN, names_descriptor
+from clef_cli.files.rows import STDIN, PathLike, check_path, names_descriptor
 
 _DATA_SUFFIXES = (".npy", ".npz", ".safetensors")
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)  # NFS mounts; filelock itself copes with ENOSYS
 _DATA_MAGIC = (b"\x93NUMPY", b"PK\3\4")
 
 
@@ -35,6 +38,14 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
         if _target(output) in written:
             raise ClefError(f"{output} is named for two outputs.")
         written.add(_target(output))
+
+
+def output_file(name: PathLike) -> Path:
+    """The path of an output file. `Path` would drop a slash at the end, which says that a folder was meant."""
+    text = os.fspath(check_path(name, "an output"))
+    if text.endswith(("/", os.sep)):
+        raise ClefError(f"cannot write {text}: it names a folder. Name a file.")
+    return Path(text)
 
 
 def is_stream(path: Path) -> bool:
@@ -76,6 +87,36 @@ def publish(finished: Path, path: Path) -> None:
     with suppress(OSError):
         shutil.copymode(path, finished)
     finished.replace(_target(path))
+
+
+@contextmanager
+def exclusive_writer(path: Path) -> Iterator[None]:
+    """Keep other processes from writing `path` during the block, or refuse if one is."""
+    from filelock import FileLock, SoftFileLock, Timeout  # it takes 30 ms to import, and most commands lock nothing
+
+    lock_file = _target(path).with_name(f".{_target(path).name}.clef-lock")
+    lock: FileLock | SoftFileLock = FileLock(lock_file, blocking=False)
+    try:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about using a marker file where there is no flock
+                lock.acquire()
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            lock_file.unlink(missing_ok=True)
+            lock_file = lock_file.with_suffix(".clef-marker")
+            lock = SoftFileLock(lock_file, blocking=False)
+            lock.acquire()
+    except Timeout:
+        raise ClefError(
+            f"another run is writing {path}. Wait for it, or choose another name. If none is, delete {lock_file}."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock_file.unlink()
+        lock.release()
 
 
 @contextmanager

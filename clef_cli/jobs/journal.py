@@ -1,158 +1,158 @@
-"""A JSON Lines output that a later run can continue.
+"""The finished work of a job, kept on disk until its output is complete.
 
-Lines go to FILE.partial, which is renamed when all are there. Beside it, FILE.journal holds the run's settings
-and then an entry for each finished row, so that a later run can tell whether it is doing the same job. An output
-that may be added to later keeps its journal, as FILE.manifest.
+Each finished line is appended to FILE.partial, and an entry that describes it to FILE.journal. Every attempt starts
+with a line of its settings there. Nothing is overwritten, so an attempt that goes wrong costs no earlier one's work.
 """
 
-import hashlib
-import os
+import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from io import BufferedWriter
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import orjson
+from clef_cli.errors import ClefError
+from clef_cli.files.writing import beside, write_whole
+from clef_cli.jobs.job import Stamps
+from clef_cli.schema.fields import RecordId
 
-from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Row
-from clef_cli.files.writing import beside, exclusive, flush_to_disk, publish
+PARTIAL, JOURNAL = ".partial", ".journal"
 
-SUFFIXES = (".partial", ".journal", ".manifest", ".lock")
+_MARK = b'{"format": "clef-journal"'
 
 
 class Entry(NamedTuple):
-    row: str  # a digest of the input row
-    stamp: str | None  # of the files that the row names
-    id: Any  # of its line in the output
-    error: str | None  # a row that failed has no line
+    position: int  # of its row among the job's rows
+    key: str
+    id: RecordId
+    files: Stamps
+    checksum: int  # of its line
+    offset: int  # of its line
+
+
+class Attempt(NamedTuple):
+    settings: Mapping[str, Any]
+    resumed: bool
+    entries: list[Entry]
 
 
 class Journal(ExitStack):
-    """Use it in a `with` block: `replay` or `start`, then `add` each row, then `finish`."""
+    """Opening it reads `attempts`, and changes no file until the first `add`.
 
-    def __init__(
-        self, path: Path, settings: Mapping[str, Any], stamp: Callable[[Row], str | None], *, extendable: bool
-    ) -> None:
+    Attributes:
+        attempts: The earlier attempts that finished anything, oldest first.
+        damage: Why the earlier work cannot be trusted to be whole, if so.
+    """
+
+    def __init__(self, output: Path, settings: Mapping[str, Any], *, resumed: bool, kept_as: str | None) -> None:
         super().__init__()
-        self.path, self.settings, self.stamp, self.extendable = path, settings, stamp, extendable
-        self.partial, self.journal, self.manifest, self.lock = (beside(path, suffix) for suffix in SUFFIXES)
+        self.output, self.partial, self.journal = output, beside(output, PARTIAL), beside(output, JOURNAL)
+        self.settings: Mapping[str, Any] = json.loads(json.dumps(settings))
+        self.attempts: list[Attempt] = []
+        self.damage: str | None = None
+        self._resumed, self._kept = resumed, beside(output, kept_as or JOURNAL)
+        self._always_kept = kept_as is not None
+        self._writing: tuple[BinaryIO, BinaryIO] | None = None
+        self._reading: BinaryIO | None = None
+        self._ends = 0, 0  # of what is sound in the two files
+        self._check_ownership()
+        # Without a partial file, a journal describes the finished output.
+        self._lines = self.partial if self.partial.exists() else output
+        self._entries = self.journal if self.journal.exists() else self._kept
+        if self._lines.exists() and _is_journal(self._entries):
+            self._read()
+        elif self._always_kept and output.exists():
+            self.damage = f"{self._kept} is gone or from another version, so nothing says how {output} was made"
 
-    def __enter__(self) -> "Journal":
-        self.enter_context(exclusive(self.lock, self.path))
-        return self
+    def line(self, entry: Entry) -> bytes:
+        if self._reading is None:
+            self._reading = self.enter_context(self._lines.open("rb"))
+        self._reading.seek(entry.offset)
+        return self._reading.readline()
 
-    def has_partial(self) -> bool:
-        return self.partial.exists() and self.partial.stat().st_size > 0
+    def add(self, position: int, key: str, identifier: RecordId, files: Stamps, line: bytes) -> Entry:
+        lines, entries = self._writing or self._start_writing()
+        entry = Entry(position, key, identifier, files, zlib.crc32(line), lines.tell())
+        for file, data in ((lines, line), (entries, _encode(entry))):
+            file.write(data)
+            file.flush()
+        return entry
 
-    def can_replay(self) -> bool:
-        return self.has_partial() or (self.extendable and self.path.exists() and not self.partial.exists())
+    def finish(self, entries: list[Entry], *, complete: bool) -> None:
+        """Write these entries' lines as the output. If some rows failed, the journal stays, for resuming them."""
+        with write_whole(self.output) as output:
+            output.writelines(map(self.line, entries))
+            self.close()
+        self.partial.unlink(missing_ok=True)
+        keep = self._always_kept or not complete
+        if keep:
+            with write_whole(self._kept) as kept:
+                kept.write(self._heading(resumed=False))
+                kept.writelines(map(_encode, entries))
+        if not (keep and self._kept == self.journal):
+            self.journal.unlink(missing_ok=True)
 
-    def start(self) -> None:
-        self._lines = self.enter_context(self.partial.open("wb"))
-        self._entries = self.enter_context(self.journal.open("wb"))
-        self._entries.write(encode_line(self.settings))
-        self._entries.flush()
+    def _check_ownership(self) -> None:
+        if self.journal.exists() and self.journal.stat().st_size and not _is_journal(self.journal):
+            raise ClefError(f"cannot write {self.output}: {self.journal} is in the way. Move or delete it.")
+        if self.partial.exists() and self.partial.stat().st_size and not _is_journal(self.journal):
+            raise ClefError(
+                f"cannot write or resume {self.output}: {self.journal} is gone, so nothing says what {self.partial} "
+                "is. Move or delete it."
+            )
 
-    def replay(self, rows: Iterator[Row], on_finished: Callable[[Row, str | None], None]) -> Iterator[Row]:
-        """Hand over each row that an earlier run finished, with its error if it failed, and return the rest.
-
-        No file changes unless all of those rows are as they were. A failed row that has been mended is redone,
-        and so are the rows after it.
-        """
-        earlier = (self.partial, self.journal) if self.has_partial() else (self.path, self.manifest)
-        if not earlier[1].exists():
-            raise self._refusal(f"{earlier[1]} is gone, so nothing says how {earlier[0]} was made")
-        with earlier[0].open("rb") as lines, earlier[1].open("rb") as entries:
-            self._check_settings(_read_line(entries))
-            ends = lines.tell(), entries.tell()
-            while entry := _read_entry(entries):
-                if entry.error is None and not self._has_line(lines, entry):
+    def _read(self) -> None:
+        with self._lines.open("rb") as lines, self._entries.open("rb") as entries:
+            for value in _whole_values(entries):
+                if isinstance(value, dict):
+                    self.attempts.append(Attempt(value.get("settings", {}), bool(value.get("resumed")), []))
+                    continue
+                entry, line = Entry._make([*value, lines.tell()]), lines.readline()
+                if not line.endswith(b"\n"):  # the process died while writing it
                     break
-                row = next(rows, None)
-                if row is None:
-                    raise self._refusal("the input has changed; it is shorter than before")
-                if not self._unchanged(row, entry):
-                    rows = chain([row], rows)
+                if zlib.crc32(line) != entry.checksum:
+                    self.damage = f"{self._lines} was edited"
                     break
-                on_finished(row, entry.error)
-                ends = lines.tell(), entries.tell()
-        self._entries = self._continue(earlier[1], self.journal, ends[1])
-        self._lines = self._continue(earlier[0], self.partial, ends[0])
-        return rows
+                self.attempts[-1].entries.append(entry)
+                self._ends = lines.tell(), entries.tell()
+        self.attempts = [attempt for attempt in self.attempts if attempt.entries]
 
-    def add(self, row: Row, result: Mapping[str, Any] | ClefError) -> None:
-        if isinstance(result, ClefError):
-            entry = Entry(digest(row), self.stamp(row), None, str(result))
-        else:
-            entry = Entry(digest(row), self.stamp(row), result["id"], None)
-            self._lines.write(encode_line(result))
-            self._lines.flush()
-        self._entries.write(encode_line(list(entry)))
-        self._entries.flush()
+    def _start_writing(self) -> tuple[BinaryIO, BinaryIO]:
+        def continued(earlier: Path, working: Path, end: int) -> BinaryIO:
+            if end and earlier != working:
+                shutil.copyfile(earlier, working)
+            file = self.enter_context(working.open("ab"))
+            file.truncate(end)
+            file.seek(end)
+            return file
 
-    def finish(self) -> None:
-        flush_to_disk(self._lines)
-        self._lines.close()
-        self._entries.close()
-        self.manifest.unlink(missing_ok=True)
-        publish(self.partial, self.path)
-        if self.extendable:
-            self.journal.replace(self.manifest)
-        else:
-            self.journal.unlink()
+        entries = continued(self._entries, self.journal, self._ends[1])
+        entries.write(self._heading(resumed=self._resumed))
+        entries.flush()
+        self._writing = continued(self._lines, self.partial, self._ends[0]), entries
+        self._lines, self._reading = self.partial, None
+        return self._writing
 
-    def _continue(self, earlier: Path, working: Path, end: int) -> BufferedWriter:
-        if earlier != working:
-            shutil.copyfile(earlier, working)
-        os.truncate(working, end)
-        return self.enter_context(working.open("ab"))
-
-    def _check_settings(self, earlier: Any) -> None:
-        if not isinstance(earlier, dict):
-            raise self._refusal("the earlier run's journal is damaged")
-        now = orjson.loads(encode_line(self.settings))
-        if changed := [name for name in now if earlier.get(name) != now[name]]:
-            raise self._refusal(f"{' and '.join(changed)} changed since the earlier run")
-
-    def _has_line(self, lines: BinaryIO, entry: Entry) -> bool:
-        line = _read_line(lines)
-        if isinstance(line, dict) and line.get("id") != entry.id:
-            raise self._refusal(f"{lines.name} was edited; it has no line for {show(entry.id)}")
-        return isinstance(line, dict)
-
-    def _unchanged(self, row: Row, entry: Entry) -> bool:
-        same_row, same_files = digest(row) == entry.row, self.stamp(row) in (None, entry.stamp)
-        if entry.error is None and not (same_row and same_files):
-            what = "this record's files" if same_row else "this record"
-            raise self._refusal(f"{what} changed since the earlier run").at(*row.place)
-        return same_row and same_files
-
-    def _refusal(self, reason: str) -> ClefError:
-        instead = "with --overwrite instead of" if self.extendable else "without"
-        return ClefError(f"cannot resume: {reason}. Run {instead} --resume to start over.")
+    def _heading(self, *, resumed: bool) -> bytes:
+        return json.dumps({"format": "clef-journal", "settings": self.settings, "resumed": resumed}).encode() + b"\n"
 
 
-def digest(row: Row) -> str:
-    content = row.content if isinstance(row.content, bytes) else repr(row.content).encode()
-    return hashlib.sha256(content).hexdigest()[:16]
+def _is_journal(path: Path) -> bool:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return file.read(len(_MARK)) == _MARK
+    return False
 
 
-def encode_line(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+def _encode(entry: Entry) -> bytes:
+    return json.dumps(entry[:-1]).encode() + b"\n"  # unlike orjson, json keeps a path that is not valid Unicode
 
 
-def _read_line(file: BinaryIO) -> Any:
-    """The next line's value, or None if it is missing or half written."""
-    line = file.readline()
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(line) if line.endswith(b"\n") else None
-    return None
-
-
-def _read_entry(file: BinaryIO) -> Entry | None:
-    value = _read_line(file)
-    return Entry(*value) if isinstance(value, list) and len(value) == len(Entry._fields) else None
+def _whole_values(file: BinaryIO) -> Iterator[Any]:
+    """The headings and entries, up to the first that is half written."""
+    with suppress(ValueError):
+        while (line := file.readline()).endswith(b"\n"):
+            value = json.loads(line)
+            if not (isinstance(value, dict) or (isinstance(value, list) and len(value) == len(Entry._fields) - 1)):
+                return
+            yield value

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 from clef_cli.errors import ClefError, count, os_errors, show
 from clef_cli.files.rows import Parser, Row, Source, parse, read_rows, source_name
 from clef_cli.files.writing import beside, is_stream, write_whole
-from clef_cli.jobs.journal import SUFFIXES, Journal, encode_line
+from clef_cli.jobs.old_journal import SUFFIXES, Journal, encode_line
 
 Result = Mapping[str, Any] | ClefError  # a line of the output, which has an id
 Outcome = tuple[Row, Result]

@@ -1,0 +1,75 @@
+"""A job's input. Rows from a pipe come in bursts, so that what has arrived is answered when the pipe pauses."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from queue import Empty, Queue
+
+from clef_cli.errors import ClefError
+from clef_cli.files.rows import STDIN, Row, Source, source_name
+
+Bursts = Iterator[Iterator[Row]]
+
+_ROWS_AHEAD = 64
+# A burst ends after a pause that grows with it: one row is answered at once, and a fast pipe fills whole batches.
+_PAUSE_PER_ROW = 0.0005
+_LONGEST_PAUSE = 0.1
+
+
+def feed(rows: Iterator[Row], source: Source, role: str) -> Bursts:
+    """The `rows` that are read from `source`. An empty input is refused, as a failed step before it leaves one.
+
+    Anything but a pipe is one burst, and is opened now, so that a wrong name is reported before a model is loaded.
+    """
+
+    def not_empty() -> Iterator[Row]:
+        first = next(rows, None)
+        if first is None:
+            raise ClefError(f"there are no {role}.", source_name(source, role))
+        return chain([first], rows)
+
+    def later() -> Iterator[Row]:
+        yield from not_empty()
+
+    return _bursts(later()) if _is_pipe(source) else iter([not_empty()])
+
+
+def _is_pipe(source: Source) -> bool:
+    if isinstance(source, str | os.PathLike):
+        with suppress(OSError, ValueError):
+            mode = os.stat(0 if source == STDIN else source).st_mode  # noqa: PTH116 (it may be a descriptor)
+            return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+    return False
+
+
+def _bursts(rows: Iterator[Row]) -> Bursts:
+    arrived: Queue[Row | Exception] = Queue(_ROWS_AHEAD)
+    end: Exception | None = None
+
+    def read() -> None:
+        try:
+            for row in rows:
+                arrived.put(row)
+            arrived.put(EOFError())
+        except Exception as error:
+            arrived.put(error)
+
+    def burst() -> Iterator[Row]:
+        nonlocal end
+        item, size = arrived.get(), 1
+        while not isinstance(item, Exception):
+            yield item
+            try:
+                item, size = arrived.get(timeout=min(size * _PAUSE_PER_ROW, _LONGEST_PAUSE)), size + 1
+            except Empty:
+                return
+        end = item
+
+    threading.Thread(target=read, name="clef-pipe", daemon=True).start()
+    while end is None:
+        yield burst()
+    if not isinstance(end, EOFError):
+        raise end
