@@ -6,12 +6,15 @@ from clef_cli.api.arguments import check_choice, check_stdin
 from clef_cli.choices import Join, Missing
 from clef_cli.evaluation.reading.loader import Reading
 from clef_cli.files.rows import Fields, PathLike
+from clef_cli.schema.roles import Pairs
 
 
 class ReadingKeywords(TypedDict, total=False):
     questions: PathLike | Fields | None
     join: Join
     missing: Missing
+    field: Pairs
+    where: Pairs
 
 
 def checked_reading(*sources: object, **keywords: Unpack[ReadingKeywords]) -> Reading:

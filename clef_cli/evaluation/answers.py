@@ -81,6 +81,7 @@ class Answers:
     failed: Bools | None = None  # [N], there is no prediction and it counts as wrong; the probabilities are uniform
     truncated: Bools | None = None  # [N], its record's state was cut
     input_tokens: Ints | None = None  # [N], of its record; -1 where unknown
+    repeat: Column | None = None  # the name of its repeat
     columns: Mapping[str, Column] = field(default_factory=dict)  # those of the user's fields that were asked for
 
     @property
@@ -120,6 +121,7 @@ class Answers:
             self,
             probabilities=self.probabilities[options],
             logits=self.logits[options],
+            repeat=self.repeat and self.repeat.take(rows),
             columns={name: column.take(rows) for name, column in self.columns.items()},
             **{name: values[rows] for name in _PER_ANSWER if (values := getattr(self, name)) is not None},
         )

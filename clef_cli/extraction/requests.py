@@ -1,14 +1,16 @@
 """Checking a SystemOne request, and resolving its labels to option ids."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from clef_cli.errors import ClefError, at, show
-from clef_cli.files.rows import Fields, parse_exactly
-from clef_cli.schema.fields import decoded, mapping
+from clef_cli.files.rows import Fields, PathLike, Row, Source, parse_exactly, read_rows, regular_file, source_name
+from clef_cli.schema.fields import RecordId, SeenIds, decoded, mapping, record_id, record_place
 from clef_cli.schema.labels import LabelReader
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit
+from clef_cli.schema.roles import Pairs
 from clef_cli.schema.targets import Resolver
 
 _MEDIA = ("images", "image", "audio", "audios", "videos", "video")
@@ -20,6 +22,7 @@ class Asked:
     instructions: Any
     descriptions: dict[str, Any]  # by option id, for those that the request describes
     definition: Fields  # as it was given
+    levels: tuple[str, ...] = ()  # a score's texts
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,37 @@ class Request:
     state: Any
     questions: list[Asked]
     carried: dict[str, Any]  # the category and the labels, as a record holds them
+    id: RecordId = 0
+
+
+class RequestReader:
+    """From a source of any shape to checked requests."""
+
+    def __init__(self, source: Source, questions: PathLike | Fields | None = None, field: Pairs = None) -> None:
+        self.source = source
+        self.settings: dict[str, Any] = {}
+        self._labels, self._seen = LabelReader(), SeenIds()
+
+    def rows(self) -> Iterator[Row]:
+        rows = read_rows(self.source, "requests", parse_exactly)
+        first = next(rows, None)
+        if first is None:
+            raise ClefError("there are no requests.", source_name(self.source, "requests"))
+        return chain([first], rows)
+
+    def check(self) -> None:
+        if regular_file(self.source):
+            for row in self.rows():
+                self.read(row)
+
+    def read(self, row: Row) -> Request:
+        with at(*row.place):
+            fields = row.fields(parse_exactly)
+            given = record_id(fields)
+        identifier = row.number if given is None else given
+        with at(*record_place(row, identifier)):
+            self._seen.add(identifier, row)
+            return replace(read_request(fields, self._labels), id=identifier)
 
 
 def read_request(fields: Fields, reader: LabelReader) -> Request:
@@ -46,7 +80,7 @@ def read_request(fields: Fields, reader: LabelReader) -> Request:
             question = Question(identifier, definition.type, definition.options)
             given = decoded(listed[identifier], parse_exactly)
             descriptions = _descriptions(question, decoded(given.get("criteria"), parse_exactly))
-            questions.append(Asked(question, given.get("instructions"), descriptions, given))
+            questions.append(Asked(question, given.get("instructions"), descriptions, given, definition.levels))
             if identifier in labelled.labels:
                 target = Resolver(question, definition.levels)(labelled.labels[identifier])
                 if isinstance(target, int):

@@ -62,6 +62,7 @@ class Row(NamedTuple):
     unit: str  # what `number` counts
     number: int
     content: Any  # a line's bytes, or a value that is already parsed
+    key: str | None = None  # the id that a folder, or an object keyed by id, gives it
 
     @property
     def place(self) -> tuple[str, str]:

@@ -133,7 +133,7 @@ def define(identifier: str, kind: Any, criteria: Any) -> Definition:
     if criteria is None:
         return Definition(kind)
     if kind == "score" and isinstance(criteria, list) and criteria:
-        return Definition(kind, default_options(kind, len(criteria)), tuple(map(_level_text, criteria)))
+        return Definition(kind, default_options(kind, len(criteria)), level_texts(criteria))
     if kind == "choice" and isinstance(criteria, list | Mapping):
         return Definition(kind, Question.checked(identifier, kind, criteria).options)
     shape = "a list of levels, lowest first" if kind == "score" else "a list of option ids, or an object keyed by them"
@@ -164,5 +164,5 @@ def _category(value: Any) -> str:
     return str(value)
 
 
-def _level_text(level: Any) -> str:
-    return level if isinstance(level, str) else orjson.dumps(level, default=str).decode()
+def level_texts(levels: list[Any]) -> tuple[str, ...]:
+    return tuple(level if isinstance(level, str) else orjson.dumps(level, default=str).decode() for level in levels)

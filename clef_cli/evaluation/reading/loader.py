@@ -12,6 +12,7 @@ from clef_cli.evaluation.reading.joining import Labels, join_labels
 from clef_cli.evaluation.reading.predictions import read_predictions
 from clef_cli.files.rows import Fields, PathLike, Source
 from clef_cli.schema.labels import Definitions, LabelReader, read_catalog
+from clef_cli.schema.roles import Pairs, read_pairs
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,13 @@ class Reading:
     questions: PathLike | Fields | None = None
     join: Join = "id"
     missing: Missing = "error"
+    field: Pairs = None
+    where: Pairs = None
+
+    @cached_property
+    def conditions(self) -> dict[str, list[str]]:
+        """The values that `where` allows, by field."""
+        return read_pairs("where", self.where)
 
     def label_reader(self) -> LabelReader:
         return LabelReader(self._catalog)
@@ -36,13 +44,29 @@ class Runs(NamedTuple):
     unmatched: int  # answers that were left out because not every run has them
 
 
-def read_labelled(predictions: Source, labels: Source, reading: Reading) -> tuple[Answers, Labels]:
+def read_labelled(
+    predictions: Source,
+    labels: Source | None,
+    reading: Reading,
+    *,
+    columns: Sequence[str] = (),
+    all_columns: bool = False,
+) -> tuple[Answers, Labels]:
     """One run's answers, and the labels of those that have one."""
     answers = read_predictions(predictions, reading.join)
-    return answers, join_labels(answers, labels, reading.label_reader(), reading.join, reading.missing)
+    return answers, join_labels(
+        answers, predictions if labels is None else labels, reading.label_reader(), reading.join, reading.missing
+    )
 
 
-def read_runs(runs: Sequence[Source], labels: Source | None, reading: Reading) -> Runs:
+def read_runs(
+    runs: Sequence[Source],
+    labels: Source | None,
+    reading: Reading,
+    *,
+    columns: Sequence[str] = (),
+    all_columns: bool = False,
+) -> Runs:
     """Several runs' answers to the same questions, and their labels if there are any."""
     read = [read_predictions(run, reading.join, f"run {i}" if i else "base") for i, run in enumerate(runs)]
     aligned, unmatched = align(read, reading.join, reading.missing)

@@ -49,6 +49,7 @@ class _Reader:
         self.questions: dict[Question, int] = {}
         self.spellings: dict[tuple[Any, ...], _Spelling] = {}
         self.columns = array("i")  # six for each answer; see `finish`
+        self.more = array("q")
         self.probabilities, self.logits = array("d"), array("d")
 
     def add(self, row: Row) -> None:
@@ -62,6 +63,9 @@ class _Reader:
             for question, answer in response["answers"].items():
                 try:
                     self._add_answer(record, row.number, question, answer)
+                    tokens = (response.get("usage") or {}).get("input_tokens", -1)
+                    decision = {True: 0, False: 1, None: -1}[answer.get("decision")]
+                    self.more.extend((decision, bool(response.get("truncated")), tokens))
                 except ClefError as error:
                     raise error.at(f"question {show(question)}") from None
         except ClefError as error:
@@ -115,6 +119,7 @@ class _Reader:
         record_ids, record_rank = (
             _sorted(self.record_ids) if self.join == "id" else (self.record_ids, np.arange(len(self.record_ids)))
         )
+        decision, truncated, tokens = np.asarray(self.more).reshape(-1, 3).T
         answers = Answers(
             self.name,
             sorted(self.origins, key=repr),
@@ -125,6 +130,9 @@ class _Reader:
             np.asarray(self.probabilities),
             np.asarray(self.logits),
             abstained == 1 if abstained.max() >= 0 else None,
+            decision=decision if decision.max() >= 0 else None,
+            truncated=truncated == 1 if truncated.any() else None,
+            input_tokens=tokens if tokens.max() >= 0 else None,
         )
         self._check_numbers(answers, line, has_probabilities == 1, has_logits == 1)
         if not has_probabilities.all():

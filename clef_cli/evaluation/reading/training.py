@@ -4,13 +4,17 @@ from collections import defaultdict
 
 from clef_cli.errors import ClefError, at, show
 from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.reading.loader import Reading
 from clef_cli.files.rows import Source, read_rows, source_name
 from clef_cli.schema.labels import Definition, LabelReader
 from clef_cli.schema.targets import Resolver
 
 
-def training_sums(answers: Answers, train: Source, reader: LabelReader) -> dict[tuple[str | None, int], list[float]]:
+def training_sums(
+    answers: Answers, train: Source, reading: Reading | LabelReader
+) -> dict[tuple[str | None, int], list[float]]:
     """The sum of the training targets, by category and evaluated question."""
+    reader = reading.label_reader() if isinstance(reading, Reading) else reading
     questions = answers.catalog.questions
     by_id, by_options = defaultdict(list), defaultdict(list)
     for number, question in enumerate(questions):
