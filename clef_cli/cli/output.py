@@ -1,11 +1,13 @@
-"""Printing a result, and writing it to report files."""
+"""Printing a result, and writing it to report files.
+
+Every command's start imports this file, so what only a result needs is imported when there is one.
+"""
 
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +20,7 @@ from clef_cli.errors import ClefError, count, os_errors, require_extra
 if TYPE_CHECKING:
     from clef_cli.reports.document import Document, View
 
-_RENDERERS = {".json": "json", ".md": "markdown", ".xml": "junit", ".html": "page"}
+_FORMATS = {".json": "json", ".md": "markdown", ".xml": "junit", ".html": "html"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Output:
         from clef_cli.files.writing import check_outputs
 
         for path in self.reports or ():
-            if path.suffix.lower() not in _RENDERERS:
-                raise ClefError(f"--report {path}: the name must end in {', '.join(_RENDERERS)}.")
+            if path.suffix.lower() not in _FORMATS:
+                raise ClefError(f"--report {path}: the name must end in {', '.join(_FORMATS)}.")
         if self.has_page:
             require_extra("plot", "an HTML report", "matplotlib")
         check_outputs([*also_written, *(self.reports or ())], inputs)
@@ -47,21 +49,23 @@ class Output:
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
         """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""
         from clef_cli.files.writing import write_whole
+        from clef_cli.reports import junit, markdown, page, terminal
 
-        def render(renderer: str, **options: Any) -> bytes:
-            if renderer == "json":
-                return to_json(result)
-            document = describe(replace(view, graphic=renderer == "page"))
-            return str(import_module(f"clef_cli.reports.{renderer}").render(document, **options)).encode()
-
+        renderers: dict[str, Callable[[], bytes]] = {
+            "table": lambda: terminal.render(describe(view), *_width_and_colour()).encode(),
+            "json": lambda: to_json(result),
+            "markdown": lambda: markdown.render(describe(view)).encode(),
+            "junit": lambda: junit.render(describe(view)).encode(),
+            "html": lambda: page.render(describe(replace(view, graphic=True))).encode(),
+        }
         try:
             for path in self.reports or ():
                 with write_whole(path) as file:
-                    file.write(render(_RENDERERS[path.suffix.lower()]))
+                    file.write(renderers[_FORMATS[path.suffix.lower()]]())
         finally:
             stream = standard_output()
             with os_errors("write", "standard output"):
-                stream.write(render("terminal", **_terminal()) if self.format == "table" else render(self.format))
+                stream.write(renderers[self.format]())
                 stream.flush()
 
     def exit_if_failed(self, verdicts: list[Any]) -> None:
@@ -94,8 +98,8 @@ def to_json(result: Any) -> bytes:
     return orjson.dumps(result, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
-def _terminal() -> dict[str, Any]:
+def _width_and_colour() -> tuple[int | None, bool]:
     if not sys.stdout.isatty():
-        return {}
+        return None, False
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return {"width": shutil.get_terminal_size().columns, "colour": not plain}
+    return shutil.get_terminal_size().columns, not plain

@@ -4,16 +4,17 @@ from xml.etree import ElementTree
 
 from clef_cli.errors import printable
 from clef_cli.reports import terminal
-from clef_cli.reports.document import Document
+from clef_cli.reports.document import Check, Document
 
 
 def render(document: Document) -> str:
     name = f"clef {document.command}"
-    failures = sum(check.failure is not None for check in document.checks)
-    totals = {"name": name, "tests": str(len(document.checks)), "failures": str(failures), "errors": "0"}
+    checks = document.checks or [Check("finished, with no gates", None)]  # Jenkins rejects a file with no test case
+    failures = sum(check.failure is not None for check in checks)
+    totals = {"name": name, "tests": str(len(checks)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals)
-    for check in document.checks:
+    for check in checks:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
         if check.failure is not None:
             ElementTree.SubElement(case, "failure", message=printable(check.failure)).text = printable(check.failure)

@@ -36,9 +36,9 @@ th { color: #59636e; font-weight: 500 }
 
 def render(document: Document) -> str:
     body = []
-    for kind, blocks in groupby(document.verdict_first, type):
+    for block_type, blocks in groupby(document.verdict_first, type):
         rendered = "\n".join(map(_block, blocks))
-        body.append(f'<div class="side-by-side">{rendered}</div>' if kind in (Chart, Heatmap) else rendered)
+        body.append(f'<div class="side-by-side">{rendered}</div>' if block_type in (Chart, Heatmap) else rendered)
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -101,7 +101,7 @@ def _heatmap(heatmap: Heatmap) -> str:
 
 
 def _chart(chart: Chart) -> str:
-    from clef_cli.reports.plots import draw
+    from clef_cli.reports.plots import draw  # matplotlib is an extra
 
     return (
         f'<img alt="{_escape(chart.title)}" src="data:image/svg+xml;base64,{base64.b64encode(draw(chart)).decode()}">'

@@ -2,23 +2,17 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, zip_longest
 
 from rich.cells import cell_len, chop_cells
-from rich.style import Style as RichStyle
 
 from clef_cli.errors import printable
 from clef_cli.reports.columns import Columns
 from clef_cli.reports.document import Document, Line, Note, Style, Table
+from clef_cli.reports.inert import log_safe
 
-_STYLES = {
-    "strong": RichStyle(bold=True),
-    "faint": RichStyle(dim=True),
-    "section": RichStyle(color="cyan"),
-    "good": RichStyle(color="green"),
-    "bad": RichStyle(color="red", bold=True),
-}
+_ANSI = {"strong": "1", "faint": "2", "section": "36", "good": "32", "bad": "1;31"}
 _WIDEST_PADDING = 72  # one very long id would otherwise push every row's numbers far to the right
 
 _Styled = tuple[str, Style]
@@ -26,38 +20,51 @@ _Styled = tuple[str, Style]
 
 def render(document: Document, width: int | None = None, colour: bool = False) -> str:
     """`width` is the terminal's, or None for a pipe, where every row stays on one line."""
-    out: list[_Styled] = []
-    after_note = True
-    for block in document.blocks:
-        if out and not (after_note and isinstance(block, Note)):
-            out.append(("", "plain"))
+    lines: list[_Styled] = []
+    for previous, block in pairwise([None, *document.blocks]):
+        if lines and not (isinstance(previous, Note) and isinstance(block, Note)):
+            lines.append(("", "plain"))
         if isinstance(block, Note):
-            out += [(line, block.style) for line in _fold(printable(block.text), width or sys.maxsize)]
+            lines += [(line, block.style) for line in _fold(_literal(block.text), width or sys.maxsize)]
         elif isinstance(block, Table):
-            out += _table(block, width)
-        after_note = isinstance(block, Note)
-    return "".join(f"{_STYLES[style].render(text) if colour and style in _STYLES else text}\n" for text, style in out)
+            lines += _table(block, width)
+    safe = ((log_safe(text), style) for text, style in lines)  # again, as folding makes new starts of lines
+    return "".join(f"{_coloured(text, style) if colour else text}\n" for text, style in safe)
+
+
+def _literal(text: str) -> str:
+    return log_safe(printable(text))
+
+
+def _coloured(text: str, style: Style) -> str:
+    return f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if style in _ANSI else text
 
 
 def _table(table: Table, width: int | None) -> Iterator[_Styled]:
     lines = [
-        line._replace(cells=[printable("  " * line.nested + line.cells[0]), *map(printable, line.cells[1:])])
+        Line(["  " * line.nested + _literal(line.cells[0]), *map(_literal, line.cells[1:])], line.style)
         for line in table.lines
     ]
     rows, indices = [line.cells for line in lines if line.style != "section"], range(len(table.columns))
     needs = [max((cell_len(row[i]) for row in rows), default=0) for i in indices]
     needs[: table.text_columns] = [min(need, _WIDEST_PADDING) for need in needs[: table.text_columns]]
-    whole = Columns(indices, [[printable(name)] for name in table.columns], needs, table.text_columns)
+    whole = Columns(indices, [[_literal(name)] for name in table.columns], needs, table.text_columns)
+    first, *rest = [whole] if width is None else whole.fit(width)
     if table.title:
-        yield printable(table.title), "strong"
-    for number, columns in enumerate([whole] if width is None else whole.fit(width)):
-        if number:
-            yield "", "plain"
-        if any(table.columns):
-            stacked = list(zip_longest(*map(reversed, columns.headers), fillvalue=""))
-            yield from ((_join(cells, columns), "faint") for cells in reversed(stacked))
-        for line in _with_numbers(lines, columns) if number else lines:
-            yield from ((text, line.style) for text in _row(line, columns, fold=width is not None))
+        yield from ((line, "strong") for line in _fold(_literal(table.title), width or sys.maxsize))
+    yield from _part(lines, first, fold=width is not None)
+    for columns in rest:
+        yield "", "plain"
+        yield from _part(_with_numbers(lines, columns), columns, fold=True)
+
+
+def _part(lines: Iterable[Line], columns: Columns, *, fold: bool) -> Iterator[_Styled]:
+    """Some of a table's columns, under their headers."""
+    if any(map(any, columns.headers)):
+        from_the_bottom = list(zip_longest(*map(reversed, columns.headers), fillvalue=""))
+        yield from ((_join(cells, columns), "faint") for cells in reversed(from_the_bottom))
+    for line in lines:
+        yield from ((text, line.style) for text in _row(line, columns, fold=fold))
 
 
 def _with_numbers(lines: Sequence[Line], columns: Columns) -> Iterator[Line]:
@@ -84,11 +91,11 @@ def _row(line: Line, columns: Columns, *, fold: bool) -> Iterator[str]:
 
 
 def _join(cells: Sequence[str], columns: Columns) -> str:
-    padding = [" " * (size - cell_len(cell)) for cell, size in zip(cells, columns.sizes, strict=True)]
-    pairs = enumerate(zip(cells, padding, strict=True))
-    return (
-        (" " * columns.gap).join(cell + pad if i < columns.texts else pad + cell for i, (cell, pad) in pairs).rstrip()
-    )
+    padded = []
+    for i, (cell, size) in enumerate(zip(cells, columns.sizes, strict=True)):
+        padding = " " * (size - cell_len(cell))
+        padded.append(cell + padding if i < columns.texts else padding + cell)
+    return (" " * columns.gap).join(padded).rstrip()
 
 
 def _fold(text: str, size: int) -> list[str]:
