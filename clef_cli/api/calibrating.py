@@ -14,7 +14,7 @@ from clef_cli.schema.fields import is_number
 
 def calibrate(
     predictions: Source,
-    labels: Source,
+    labels: Source | None = None,
     *,
     target_accuracy: float | None = None,
     details: bool = False,

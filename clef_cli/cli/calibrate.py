@@ -17,7 +17,7 @@ EXAMPLE = "clef calibrate preds.jsonl sample_data/labels.jsonl -o calibration.js
 
 def run(
     predictions: Predictions,
-    labels: Labels,
+    labels: Labels = None,
     *,
     file: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The calibration file to write.")],
     target_accuracy: Annotated[

@@ -1,71 +1,241 @@
-"""The calibration file: temperatures by question type, and thresholds by question id."""
+"""The calibration file. docs/calibration.md describes its keys."""
 
 import hashlib
 import json
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.rows import Fields, PathLike, read_object, source_name
 from clef_cli.schema.fields import is_number, mapping
-from clef_cli.schema.provenance import fingerprint, fingerprints
-from clef_cli.schema.questions import type_name
+from clef_cli.schema.provenance import Origin, fingerprint, is_fingerprint
+from clef_cli.schema.questions import Question, type_name
+
+Value = TypeVar("Value")
 
 FORMAT = "clef-calibration"
-VERSION = 1
+VERSION = 2
+DEFAULT_FLOOR = 1e-12
+
+# What a scaling is applied to. "either" means an answer's logits if it has them, and else its probabilities.
+Input = Literal["logits", "probabilities", "either"]
+
+_VERSION_1_KEYS = {"format", "version", "model", "temperatures", "target_accuracy", "thresholds"}
+_VERSION_2_KEYS = _VERSION_1_KEYS | {"config", "provenance", "input", "floors", "questions", "cuts", "fitted_on"}
+_LARGEST_BIAS = 1e6
+
+
+class Scaling(NamedTuple):
+    """softmax(z / temperature + biases), where z is the logits, or ln max(probabilities, floor)."""
+
+    temperature: float
+    floor: float = DEFAULT_FLOOR
+    biases: Mapping[str, float] | None = None  # by option id
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value != self._field_defaults.get(key)}
+
+
+class FittedOn(NamedTuple):
+    """Hashes by which the labels that fitted a calibration are known again, as hexadecimal digits."""
+
+    labels: str  # of every label, with its record's and its question's id
+    answers: str  # of every label with its prediction, whatever the record's id
+    sample: str  # of some single labels, one after another
 
 
 @dataclass(frozen=True)
 class Calibration:
-    model: str | None  # the fingerprint of the head that it was fitted for
-    temperatures: Mapping[str, float]  # a type that is absent keeps its probabilities
+    origin: Origin  # of the predictions that it was fitted to
+    input: Input
+    types: Mapping[str, Scaling]
+    questions: Mapping[str, Scaling | None]  # by id, in place of the type's; None leaves the probabilities alone
     target_accuracy: float | None = None
-    thresholds: Mapping[str, float | None] | None = None
+    thresholds: Mapping[str, float | None] | None = None  # the least confidence that is accepted, by question id
+    cuts: Mapping[str, float] = field(default_factory=dict)  # the least P(true) that is decided true, by question id
+    fitted_on: FittedOn | None = None
 
     @classmethod
     def read(cls, source: PathLike | Fields) -> "Calibration":
         fields = read_object(source, "a calibration")
         with at(source_name(source, "calibration")):
-            if fields.get("format") != FORMAT:
-                raise ClefError("this is not a calibration. `clef calibrate -o FILE` writes one.")
-            if (version := fields.get("version")) != VERSION:
-                raise ClefError(f"the calibration is version {show(version)}; this clef reads version {VERSION}.")
-            if unknown := fields.keys() - {"format", "version", *cls.__annotations__}:
-                raise ClefError(f"unknown keys: {show_all(sorted(unknown))}.")
-            temperatures = mapping(fields.get("temperatures"), "'temperatures'")
-            for kind, value in temperatures.items():
-                check_temperature(value, type_name(kind))
+            fields = _migrated(fields)
+            _check_keys(fields, _VERSION_2_KEYS)
+            if fields.get("input") not in get_args(Input):
+                raise ClefError(f"'input' must be {' or '.join(get_args(Input))}, found {show(fields.get('input'))}.")
+            temperatures = _entries(fields.get("temperatures"), "temperatures", _temperature)
+            floors = _entries(fields.get("floors", {}), "floors", _floor)
             thresholds = fields.get("thresholds")
-            for question, value in ({} if thresholds is None else mapping(thresholds, "'thresholds'")).items():
-                if value is not None and not (is_number(value) and 0 <= value <= 1):
-                    raise ClefError(f"the threshold of {show(question)} must be from 0 to 1, found {show(value)}.")
-            if not isinstance(model := fields.get("model"), str | None):
-                raise ClefError(f"'model' must be a head's fingerprint, found {show(model)}.")
-        return cls(model, temperatures, fields.get("target_accuracy"), thresholds)
+            return cls(
+                _origin(fields),
+                fields["input"],
+                {type_name(key): Scaling(value, floors.get(key, DEFAULT_FLOOR)) for key, value in temperatures.items()},
+                _entries(fields.get("questions", {}), "questions", _scaling),
+                fields.get("target_accuracy"),
+                None if thresholds is None else _entries(thresholds, "thresholds", _threshold),
+                _entries(fields.get("cuts", {}), "cuts", _probability),
+                _fitted_on(fields.get("fitted_on")),
+            )
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, **asdict(self)}
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "model": None,
+            **self.origin.to_json(),
+            "input": self.input,
+            "temperatures": {name: scaling.temperature for name, scaling in self.types.items()},
+            "floors": {name: scaling.floor for name, scaling in self.types.items() if scaling.floor != DEFAULT_FLOOR},
+            "questions": {name: scaling and scaling.to_json() for name, scaling in self.questions.items()},
+            "target_accuracy": self.target_accuracy,
+            "thresholds": self.thresholds,
+            "cuts": self.cuts,
+            "fitted_on": self.fitted_on and self.fitted_on._asdict(),
+        }
 
     def digest(self) -> str:
-        content = json.dumps([self.temperatures, self.thresholds], sort_keys=True, default=float)
-        return fingerprint(hashlib.sha256(content.encode()).hexdigest())
+        """The fingerprint of all that shapes an answer."""
+        fields = self.to_json()
+        content = [fields["temperatures"], self.thresholds]
+        added = [fields["floors"], fields["questions"], self.cuts]
+        if any(added) or self.input != "either":  # a version 1 file has none of these, and keeps its fingerprint
+            content += [*added, self.input]
+        return fingerprint(hashlib.sha256(json.dumps(content, sort_keys=True, default=float).encode()).hexdigest())
+
+    @cached_property
+    def mark(self) -> str:
+        """The `calibration` of the predictions that it shapes. It names the labels too, for `eval` to know them."""
+        return self.digest() + (f"/{self.fitted_on.labels}" if self.fitted_on else "")
+
+    def scaling(self, question: Question) -> Scaling | None:
+        return self.questions.get(question.id, self.types.get(question.type))
+
+    def check_origin(self, origin: Origin) -> None:
+        """Refuse predictions that are known to be made in another way than those that it was fitted to."""
+        if difference := origin_difference(self.origin, origin):
+            raise ClefError(
+                "the calibration was fitted for {}, not for {}. ".format(*difference)
+                + "Run `clef calibrate` on predictions that are made as these are."
+            )
+
+    @property
+    def temperatures(self) -> dict[str, float]:
+        return {name: scaling.temperature for name, scaling in self.types.items()}
 
     def threshold(self, question_id: str) -> float:
-        """The least confidence that is accepted: infinite for a question that has none."""
         value = (self.thresholds or {}).get(question_id)
-        return math.inf if value is None else value
+        return float("inf") if value is None else value
 
     def check_heads(self, models: Iterable[str]) -> None:
-        for model in fingerprints(models):
-            if self.model not in (None, model):
-                raise ClefError(
-                    f"the calibration was fitted for the head {self.model}, not for {model}. "
-                    "Run `clef calibrate` on this head's predictions."
-                )
+        for model in models:
+            self.check_origin(Origin(model))
+
+
+def origin_difference(one: Origin, other: Origin) -> tuple[str, str] | None:
+    """How each would be described, if both say something of a part and it differs."""
+    # A server's name for its model cannot be compared with a head's fingerprint.
+    comparable = one.model and other.model and is_fingerprint(one.model) == is_fingerprint(other.model)
+    if comparable and one.model != other.model:
+        noun = "head" if is_fingerprint(one.model) else "model"
+        return f"the {noun} {one.model}", f"the {noun} {other.model}"
+    if one.config and other.config and one.config != other.config:
+        return f"the head's config {one.config}", f"the config {other.config}"
+    if one.provenance and other.provenance and (parts := one.provenance.differences(other.provenance)):
+        first, second = (
+            ", ".join(f"{part} {getattr(origin.provenance, part) or 'none'}" for part in parts)
+            for origin in (one, other)
+        )
+        return f"hidden states made with {first}", f"states made with {second}"
+    return None
 
 
 def check_temperature(value: Any, what: str) -> None:
     if not is_number(value) or value <= 0:
         raise ClefError(f"the temperature of {what} must be a positive number, found {show(value)}.")
+
+
+def _migrated(fields: Fields) -> Fields:
+    """A file of any version as version 2."""
+    if fields.get("format") != FORMAT:
+        raise ClefError("this is not a calibration. `clef calibrate -o FILE` writes one.")
+    version = fields.get("version")
+    if version == 1:
+        _check_keys(fields, _VERSION_1_KEYS)
+        return {**fields, "input": "either"}
+    if version != VERSION:
+        raise ClefError(f"the calibration is version {show(version)}; this clef reads versions 1 and {VERSION}.")
+    return fields
+
+
+def _check_keys(fields: Fields, known: Iterable[str]) -> None:
+    if unknown := fields.keys() - known:
+        raise ClefError(f"unknown keys: {show_all(sorted(unknown, key=str))}.")
+
+
+def _entries(given: Any, key: str, read: Callable[[Any], Value]) -> dict[str, Value]:
+    entries = {}
+    for name, value in mapping(given, f"'{key}'").items():
+        try:
+            entries[str(name)] = read(value)
+        except ClefError as error:
+            raise error.at(f"'{key}'", show(name)) from None
+    return entries
+
+
+def _number(value: Any, rule: str, holds: Callable[[float], bool]) -> float:
+    if not (is_number(value) and holds(value)):
+        raise ClefError(f"the value must be {rule}, found {show(value)}.")
+    number: float = value
+    return number
+
+
+def _temperature(value: Any) -> float:
+    return _number(value, "a positive number", lambda number: number > 0)
+
+
+def _floor(value: Any) -> float:
+    return _number(value, "above 0 and at most 1", lambda number: 0 < number <= 1)
+
+
+def _bias(value: Any) -> float:
+    return _number(value, f"within {_LARGEST_BIAS:,.0f} of 0", lambda number: abs(number) <= _LARGEST_BIAS)
+
+
+def _probability(value: Any) -> float:
+    return _number(value, "from 0 to 1", lambda number: 0 <= number <= 1)
+
+
+def _threshold(value: Any) -> float | None:
+    return None if value is None else _probability(value)
+
+
+def _scaling(value: Any) -> Scaling | None:
+    if value is None:
+        return None
+    fields = mapping(value, "a question's scaling")
+    _check_keys(fields, Scaling._fields)
+    with at("'temperature'"):
+        temperature = _temperature(fields.get("temperature"))
+    with at("'floor'"):
+        floor = _floor(fields.get("floor", DEFAULT_FLOOR))
+    return Scaling(temperature, floor, _entries(fields["biases"], "biases", _bias) if "biases" in fields else None)
+
+
+def _origin(fields: Fields) -> Origin:
+    origin = Origin.read(fields)
+    for key in ("model", "config", "provenance"):
+        if fields.get(key) is not None and getattr(origin, key) is None:
+            raise ClefError(f"'{key}' must be as a prediction has it, or null; found {show(fields[key])}.")
+    return origin
+
+
+def _fitted_on(value: Any) -> FittedOn | None:
+    if value is None:
+        return None
+    hashes = [mapping(value, "'fitted_on'").get(key) for key in FittedOn._fields]
+    if not all(isinstance(text, str) and re.fullmatch("(?:[0-9a-f]{12})+", text) for text in hashes):
+        raise ClefError(f"'fitted_on' must be as `clef calibrate` wrote it, found {show(value)}.")
+    return FittedOn(*map(str, hashes))

@@ -117,7 +117,7 @@ def test_a_calibration_for_another_head_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"threshold": {}}, "unknown keys"),
         ({"format": None}, "not a calibration"),
         ({"temperatures": {"noul": 0}}, "positive"),

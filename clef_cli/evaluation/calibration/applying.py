@@ -1,36 +1,78 @@
-"""Answers under a calibration."""
+"""A run's answers under a calibration."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from clef_cli.evaluation.answers import LOG_FLOOR, Answers
-from clef_cli.ragged import Doubles
+from clef_cli.errors import ClefError, at, option, show
+from clef_cli.evaluation.answers import Answers
+from clef_cli.ragged import Bools
+from clef_cli.schema.calibrated import calibrated, decided
 from clef_cli.schema.calibration import Calibration
-from clef_cli.schema.questions import TYPES
-
-
-def raw_logits(answers: Answers) -> Doubles:
-    """The logits, or the log-probabilities of answers that have none."""
-    return np.where(np.isnan(answers.logits), np.log(np.maximum(answers.probabilities, LOG_FLOOR)), answers.logits)
-
-
-def tempered(answers: Answers, temperatures: Doubles) -> Answers:
-    """With probabilities from the raw logits, for each answer whose temperature [N] is not NaN."""
-    new = answers.layout.softmax(raw_logits(answers), temperatures)
-    return replace(answers, probabilities=np.where(np.isnan(new), answers.probabilities, new))
-
-
-def by_type(answers: Answers, values: Mapping[str, float]) -> Doubles:
-    """A value [N] for each answer's type, or NaN."""
-    return np.array([values.get(kind, np.nan) for kind in TYPES], np.float64)[answers.catalog.types[answers.question]]
 
 
 def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
-    calibration.check_heads(answers.models)
-    new = tempered(answers, by_type(answers, calibration.temperatures))
-    if calibration.thresholds is None:
-        return new.answering_all()  # stored abstentions were decided on other probabilities
-    thresholds = np.array([calibration.threshold(question.id) for question in answers.catalog.questions])
-    return new.abstaining_below(thresholds[answers.question])
+    """Any stored abstentions and decisions are replaced, since they were made on other probabilities."""
+    questions, layout, asked = answers.catalog.questions, answers.layout, answers.question
+    with at(answers.name):
+        for origin in answers.origins:
+            calibration.check_origin(origin)
+        if {origin.calibration for origin in answers.origins} == {calibration.mark}:  # `score` has scaled them
+            new = decided(calibration, questions, layout, answers.probabilities, asked)
+        else:
+            _check_inputs(answers, calibration)
+            new = calibrated(calibration, questions, layout, answers.logits, answers.probabilities, asked)
+    failed = has_failed(answers)
+    return replace(
+        answers,
+        probabilities=np.where(layout.spread(failed), answers.probabilities, new.probabilities),
+        abstained=new.abstained,
+        # Here a decision is an option's place, and true comes first.
+        decision=None if new.decision is None else np.where((new.decision < 0) | failed, -1, 1 - new.decision),
+    )
+
+
+def has_logits(answers: Answers) -> Bools:
+    found: Bools = ~np.isnan(answers.logits[answers.layout.starts])
+    return found
+
+
+def has_failed(answers: Answers) -> Bools:
+    return np.zeros(len(answers), bool) if answers.failed is None else answers.failed
+
+
+def is_top_only(answers: Answers) -> Bools:
+    return np.zeros(len(answers), bool) if answers.top_only is None else answers.top_only
+
+
+def refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
+    """Refuse the first of some answers [N], naming it."""
+    if wrong.any():
+        record, question = answers.identify(int(wrong.argmax()))
+        raise ClefError(problem, f"record {show(record)}", f"question {show(question.id)}")
+
+
+def _check_inputs(answers: Answers, calibration: Calibration) -> None:
+    """Refuse answers that lack what the calibration was fitted to."""
+    scalings = [calibration.scaling(question) for question in answers.catalog.questions]
+    predicted = ~has_failed(answers)
+    scaled = predicted & np.array([scaling is not None for scaling in scalings])[answers.question]
+    refuse_any(
+        answers,
+        scaled & is_top_only(answers),
+        "the calibration needs every option's probability, and this answer has only the top one.",
+    )
+    if calibration.input == "logits":
+        refuse_any(
+            answers,
+            scaled & ~has_logits(answers),
+            "the calibration was fitted to logits that differ from the model's probabilities, and this answer has no "
+            "logits. Keep them in the predictions, or run `clef calibrate` on predictions without them.",
+        )
+    if marks := [origin.calibration for origin in answers.origins if origin.calibration]:
+        from_logits = scaled & has_logits(answers) & (calibration.input != "probabilities")
+        if (predicted & ~from_logits).any():
+            raise ClefError(
+                f"some of these predictions were shaped by the calibration {marks[0]}, which cannot be undone. "
+                f"Score the records without {option('calibration')}."
+            )

@@ -1,17 +1,21 @@
 """Fitting a calibration, and reporting what it gains."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
 
 from clef_cli.errors import ClefError, count, show_all
-from clef_cli.evaluation.calibration.applying import by_type, raw_logits, tempered
+from clef_cli.evaluation.answers import LOG_FLOOR, Answers
+from clef_cli.evaluation.calibration.recognising import fitted_on
 from clef_cli.evaluation.calibration.temperature import BOUNDS, CrossEntropy
 from clef_cli.evaluation.calibration.thresholds import answers_needed, guaranteed_threshold
 from clef_cli.evaluation.metrics.report import Grader, Report, Signature, signature
 from clef_cli.ragged import Doubles, Ragged
-from clef_cli.schema.calibration import Calibration
-from clef_cli.schema.provenance import fingerprints
+from clef_cli.schema.calibration import Calibration, Scaling
+from clef_cli.schema.provenance import Origin, fingerprints
+from clef_cli.schema.questions import TYPES
 
 FEWEST_QUESTIONS = 50
 FOLDS = 5
@@ -49,10 +53,13 @@ def fit_calibration(grader: Grader, target: float | None, *, with_details: bool)
     temperatures = {kind: fit["temperature"] for kind, fit in fits.items() if fit["temperature"] is not None}
     thresholds = None if target is None else _fit_thresholds(grader, by_type(answers, temperatures), target)
     calibration = Calibration(
-        next(iter(heads), None),
-        temperatures,
+        Origin(next(iter(heads), None)),
+        "either",
+        {name: Scaling(value) for name, value in temperatures.items()},
+        {},
         target,
         None if thresholds is None else {question: fit["threshold"] for question, fit in thresholds.items()},
+        fitted_on=fitted_on(answers, grader.labels.targets),
     )
     before, after = (
         grader.report(grader.scores(run.answering_all()), with_details=with_details)
@@ -107,3 +114,19 @@ def _fit_thresholds(grader: Grader, temperatures: Doubles, target: float) -> dic
                 {"threshold": threshold, "coverage": len(accepted) / fit["n"], "accuracy": float(accepted.mean())}
             )
     return fits
+
+
+def raw_logits(answers: Answers) -> Doubles:
+    """The logits, or the log-probabilities of answers that have none."""
+    return np.where(np.isnan(answers.logits), np.log(np.maximum(answers.probabilities, LOG_FLOOR)), answers.logits)
+
+
+def tempered(answers: Answers, temperatures: Doubles) -> Answers:
+    """With probabilities from the raw logits, for each answer whose temperature [N] is not NaN."""
+    new = answers.layout.softmax(raw_logits(answers), temperatures)
+    return replace(answers, probabilities=np.where(np.isnan(new), answers.probabilities, new))
+
+
+def by_type(answers: Answers, values: Mapping[str, float]) -> Doubles:
+    """A value [N] for each answer's type, or NaN."""
+    return np.array([values.get(kind, np.nan) for kind in TYPES], np.float64)[answers.catalog.types[answers.question]]
