@@ -10,7 +10,9 @@ def inspect(
     *,
     config: PathLike | None = None,
     lm_head: PathLike | None = None,
+    backbone: PathLike | None = None,
     against: PathLike | None = None,
 ) -> Inspection:
     """Describe a head and its tensors. What is wrong with it is listed under `"problems"`, not raised."""
-    return inspect_head(locate(choose_model(model), config), lm_head, None if against is None else locate(against))
+    checkpoint = locate(choose_model(model), config, backbone)
+    return inspect_head(checkpoint, lm_head, None if against is None else locate(against))

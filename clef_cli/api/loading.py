@@ -15,20 +15,28 @@ def load_model(
     *,
     config: PathLike | None = None,
     lm_head: PathLike | None = None,
+    backbone: PathLike | None = None,
     threads: int | None = None,
 ) -> Model:
-    """Load and check a head: a folder, a head file or a Hugging Face id; by default `$CLEF_MODEL`.
+    """Load and check a head: a folder, a head file, a GGUF or a Hugging Face id; by default `$CLEF_MODEL`.
 
-    `config` and `lm_head` supply the config and the table that a fine-tuned checkpoint lacks.
+    A fine-tune takes a missing config and the table from the base model that it names. `backbone` names another
+    base, and `config` and `lm_head` give those two directly.
     """
-    loaded = open_model(model, config, lm_head, threads)
-    _ = loaded.fingerprint  # so that the caller is free to change the file
+    loaded = open_model(model, config, lm_head, threads, backbone)
+    loaded.finish_hashing()  # so that the caller is free to change the file
     return loaded
 
 
-def open_model(model: PathLike | None, config: PathLike | None, lm_head: PathLike | None, threads: int | None) -> Model:
+def open_model(
+    model: PathLike | None,
+    config: PathLike | None,
+    lm_head: PathLike | None,
+    threads: int | None,
+    backbone: PathLike | None = None,
+) -> Model:
     """`load_model`, but the head's file may still be being hashed; scoring need not wait for that."""
-    return Model(locate(choose_model(model), config), lm_head, check_threads(threads))
+    return Model(locate(choose_model(model), config, backbone), lm_head, check_threads(threads))
 
 
 def find_model(model: PathLike | None, source: Source) -> PathLike:

@@ -1,1 +1,1 @@
-"""Finding and checking a head, its config and its table."""
+"""Finding, reading and checking a model's parts: its head, config, table, adapter and backbone."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, count, show, show_all
 from clef_cli.files.rows import Fields
 from clef_cli.files.tensors import Tensor
@@ -35,23 +36,24 @@ class Shapes(dict[str, tuple[int, ...]]):
             for name, shape in self.items()
             if name in found and found[name].shape != shape and (shape, found[name].shape) != ((), (1,))
         }
-        kinds = {
+        faults = {
             "missing": [name for name in self if name not in found],
             "unexpected": [name for name in found if name not in self],
             "misshapen": list(misshapen.values()),
-            "quantised or integer": [f"{name} is {t.dtype}" for name, t in found.items() if t.stored is None],
+            "unreadable": [f"{name} is {tensor.dtype}" for name, tensor in found.items() if not tensor.readable],
         }
-        return [f"{count(len(names), f'{kind} tensor')}: {show_all(names)}." for kind, names in kinds.items() if names]
+        return [f"{count(len(names), f'{how} tensor')}: {show_all(names)}." for how, names in faults.items() if names]
 
 
 class Architecture(ABC):
-    """A checked config."""
+    """A head's checked config, which says what tensors it has and how to build it from them."""
 
     family: ClassVar[str]
     reads_tokens: ClassVar[bool]  # a state for every token and a table; else one vector per option and question
 
     hidden_size: int
     type_names: tuple[str, ...]  # the rows of type_embedding
+    temperatures: Temperatures
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -67,9 +69,9 @@ class Architecture(ABC):
         """The head's learnt scalars, as the logits use them."""
         return {}
 
-    def temperature(self, kind: str, options: int) -> float:
+    def temperature(self, question_type: str, n_options: int) -> float:
         """What the model itself divides a question's logits by."""
-        return 1.0
+        return self.temperatures.of(question_type, n_options)
 
 
 def whole_number(fields: Fields, key: str, least: int = 1, most: int = _MAX_SIZE) -> int:

@@ -4,19 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, whole_number
+from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
 from clef_cli.forward.compact import CompactConfig, CompactHead
 from clef_cli.forward.layers import Tensors
-from clef_cli.schema.calibration import check_temperature
 from clef_cli.schema.fields import mapping
 from clef_cli.schema.questions import TYPES
 
 HEAD_FILE = "head.safetensors"
 CONFIG_FILE = "config.json"
 FORMAT = "sysone"
-
-_BUCKETS = {"11+": 11, "6-10": 6, "3-5": 3, "2": 0}  # by the fewest options in each
 
 
 class CompactArchitecture(Architecture):
@@ -33,17 +31,11 @@ class CompactArchitecture(Architecture):
         if not isinstance(names, list) or sorted(map(str, names)) != sorted(TYPES):
             raise ClefError(f"'type_names' must list choice, score and noul, found {show(names)}.")
         self.type_names = tuple(names)
-        self._by_type = _temperatures(config.get("temperatures"))
-        by_options = mapping(config.get("temperatures_by_options") or {}, "'temperatures_by_options'")
-        self._by_options = {kind: _temperatures(buckets) for kind, buckets in by_options.items()}
+        self.temperatures = Temperatures.read(config.get("temperatures"), config.get("temperatures_by_options"))
 
     def describe(self) -> dict[str, Any]:
-        return asdict(self.config) | {
-            "heads": self.config.heads,
-            "type_names": list(self.type_names),
-            "temperatures": self._by_type,
-            "temperatures_by_options": self._by_options,
-        }
+        derived = {"heads": self.config.heads, "type_names": list(self.type_names)}
+        return asdict(self.config) | derived | self.temperatures.describe()
 
     def shapes(self) -> Shapes:
         width, shapes = self.config.head_dim, Shapes()
@@ -63,13 +55,3 @@ class CompactArchitecture(Architecture):
 
     def build(self, tensors: Tensors) -> CompactHead:
         return CompactHead(self.config, tensors)
-
-    def temperature(self, kind: str, options: int) -> float:
-        bucket = next(name for name, fewest in _BUCKETS.items() if options >= fewest)
-        return self._by_options.get(kind, {}).get(bucket, self._by_type.get(kind, 1.0))
-
-
-def _temperatures(given: Any) -> dict[str, float]:
-    for key, value in mapping(given or {}, "a set of temperatures").items():
-        check_temperature(value, show(key))
-    return dict(given or {})

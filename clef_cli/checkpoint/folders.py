@@ -2,14 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import NamedTuple, TypeVar
 
 from clef_cli.errors import ClefError, first_line, os_errors, require_extra, show, suggest
-from clef_cli.files.rows import PathLike, check_path
+from clef_cli.files.rows import Fields, PathLike, check_path, read_object
 
-_HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
+HUB_ID = re.compile(
+    r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?P<inside>(/\w[\w.+-]*)*)/?(@(?P<revision>[\w./-]+))?", re.ASCII
+)
 _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt")
+
+Reply = TypeVar("Reply")
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,30 @@ class LocalFolder:
     def __str__(self) -> str:
         return str(self.path)
 
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "LocalFolder":
+        return LocalFolder(self.path.parent)
+
     def get(self, name: str) -> Path | None:
         path = self.path / _inside(name)
         with os_errors("read", path):
             return path if path.is_file() else None
+
+    on_disk = get
+
+    def has(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def names(self) -> list[str]:
+        with os_errors("read", self.path):
+            return sorted(path.name for path in self.path.iterdir())
+
+    def download(self) -> Path:
+        return self.path
 
     def lacks(self, problem: str) -> ClefError:
         return ClefError(problem)
@@ -34,38 +60,68 @@ class HubRepo:
 
     repo: str
     revision: str | None
+    subfolder: PurePosixPath = PurePosixPath()  # noqa: RUF009 (a pure path is immutable)
     pinned: bool = False
     offline: bool = False  # once the hub has not answered, only the cache is asked
 
     def __str__(self) -> str:
-        return self.repo
+        return str(self.repo / self.subfolder)
+
+    @property
+    def name(self) -> str:
+        return self.subfolder.name
+
+    @property
+    def parent(self) -> "HubRepo":
+        return replace(self, subfolder=self.subfolder.parent)
 
     def get(self, name: str) -> Path | None:
+        """The file, downloaded unless it is in the cache."""
         import huggingface_hub as hub
 
-        depth = len(_inside(name).parts)
-        try:
-            path = Path(hub.hf_hub_download(self.repo, name, revision=self.revision, local_files_only=self.offline))
-        except hub.errors.LocalEntryNotFoundError as error:  # a mirror's plain 404 arrives as this too
-            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-            if status in (401, 403):
-                raise self._failure(f"the hub refuses it ({status}); a private model needs `hf auth login`") from error
-            self.offline = status != 404
+        file = self.subfolder / _inside(name)
+        if self._known_to_lack(name):
             return None
-        except hub.errors.EntryNotFoundError:
+        found = self._ask(
+            lambda: hub.hf_hub_download(self.repo, str(file), revision=self.revision, local_files_only=self.offline)
+        )
+        if found is None:
             return None
-        except hub.errors.RevisionNotFoundError as error:
-            raise ClefError(f"{self.repo} has no revision {show(self.revision)}.") from error
-        except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
-            raise self._failure(f"the hub did not give it ({first_line(error)})") from error
-        self.revision, self.pinned = path.parents[depth - 1].name, True  # the cache names a snapshot by its commit
-        return path
+        self.revision, self.pinned = Path(found).parents[len(file.parts) - 1].name, True  # a snapshot's name
+        return Path(found)
+
+    def on_disk(self, name: str) -> Path | None:
+        """The file, if it is in the cache already."""
+        found = self._look_in_cache(name)
+        return Path(found) if isinstance(found, str) else None
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a file. It is not downloaded."""
+        import huggingface_hub as hub
+
+        if self.pinned and self.on_disk(name):
+            return True
+        if self.offline or self._known_to_lack(name):
+            return self.on_disk(name) is not None
+        file = str(self.subfolder / _inside(name))
+        return bool(self._ask(lambda: hub.hf_hub_download(self.repo, file, revision=self.revision, dry_run=True)))
+
+    def names(self) -> list[str]:
+        import huggingface_hub as hub
+
+        listed = [] if self.offline else self._ask(lambda: hub.list_repo_files(self.repo, revision=self.revision))
+        files = [PurePosixPath(name) for name in listed or ()]
+        return sorted(file.name for file in files if file.parent == self.subfolder)
 
     def download(self) -> Path:
-        """The whole commit, as a local folder."""
+        """All the files, as a local folder."""
         import huggingface_hub as hub
 
-        return Path(hub.snapshot_download(self.repo, revision=self.revision, local_files_only=self.offline))
+        patterns = f"{self.subfolder}/*" if self.name else None
+        snapshot = hub.snapshot_download(
+            self.repo, revision=self.revision, allow_patterns=patterns, local_files_only=self.offline
+        )
+        return Path(snapshot, self.subfolder)
 
     def lacks(self, problem: str) -> ClefError:
         """The error for a file that is needed and is not there."""
@@ -73,39 +129,113 @@ class HubRepo:
             return self._failure("the hub cannot be reached, and its cache lacks a file that is needed")
         return ClefError(problem) if self.pinned else self._failure("the hub has no model files under it")
 
+    def _look_in_cache(self, name: str) -> object:
+        import huggingface_hub as hub
+
+        return hub.try_to_load_from_cache(self.repo, str(self.subfolder / _inside(name)), revision=self.revision)
+
+    def _known_to_lack(self, name: str) -> bool:
+        """The cache also remembers which files a commit lacks, which saves a request for each optional one."""
+        return self.pinned and not isinstance(self._look_in_cache(name), str | None)
+
+    def _ask(self, request: Callable[[], Reply]) -> Reply | None:
+        """The reply to a request; None if there is no such file, or no hub to ask."""
+        from huggingface_hub import errors
+
+        try:
+            return request()
+        except errors.RevisionNotFoundError as error:
+            raise ClefError(f"{self.repo} has no revision {show(self.revision)}.") from error
+        except errors.GatedRepoError as error:
+            raise ClefError(
+                f"{self.repo} is gated. Accept its terms on its Hugging Face page, and log in with `hf auth login` "
+                "or by setting HF_TOKEN."
+            ) from error
+        except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+            unanswered = isinstance(error, errors.LocalEntryNotFoundError)
+            response = getattr(error.__cause__ if unanswered else error, "response", None)
+            status = getattr(response, "status_code", None)
+            if status in (401, 403):
+                raise self._failure(f"the hub refuses it ({status}); a private model needs `hf auth login`") from error
+            if status == 404:
+                return None
+            # A server error after the first file must not pass for the absence of an adapter or a config.
+            if not unanswered or (status and self.pinned):
+                raise self._failure(f"the hub did not give it ({status or first_line(error)})") from error
+            self.offline = True
+            return None
+
     def _failure(self, reason: str) -> ClefError:
         if self.pinned:
-            return ClefError(f"cannot download from {self.repo}: {reason}.")
-        return ClefError(f"there is no local file or folder {self.repo}, and as a Hugging Face id, {reason}.")
+            return ClefError(f"cannot download from {self}: {reason}.")
+        return ClefError(f"there is no local file or folder {self}, and as a Hugging Face id, {reason}.")
 
 
 Folder = LocalFolder | HubRepo
 
 
-def resolve(location: PathLike) -> Path | Folder:
-    """A file, a folder or a repository. Only text of the form OWNER/NAME that cannot be a local path is an id."""
+class Place(NamedTuple):
+    """A folder, and the file in it if one was named."""
+
+    folder: Folder
+    file: Path | None = None
+
+    def __str__(self) -> str:
+        return str(self.file or self.folder)
+
+
+def resolve(location: PathLike) -> Place:
+    """A local path, or OWNER/NAME[/FOLDER][/FILE][@REVISION] on the hub. What could be a local path is one."""
+    place, name = _parse(location)
+    if name is None:
+        return place
+    if (file := place.folder.get(name)) is None:
+        raise place.folder.lacks(f"{place.folder} has no file {name}.{suggest(name, place.folder.names())}")
+    return Place(place.folder, file)
+
+
+def local_place(location: PathLike) -> Place | None:
+    """`resolve` for a local path; None for a place on the hub, from which nothing is downloaded."""
+    place, _ = _parse(location)
+    return place if isinstance(place.folder, LocalFolder) else None
+
+
+def hub_repo(repo: str, revision: str | None, inside: str = "") -> HubRepo:
+    require_extra("hub", f"there is no local file or folder {repo}. Reading it as a Hugging Face id", "huggingface_hub")
+    return HubRepo(repo, revision, PurePosixPath(inside.strip("/")))
+
+
+def read_config(folder: Folder, name: str) -> Fields:
+    """A JSON file of the folder; empty if there is none."""
+    path = folder.get(name)
+    return {} if path is None else read_object(path, "a config")
+
+
+def folder_of(place: Place) -> Folder:
+    return place.folder
+
+
+def _parse(location: PathLike) -> tuple[Place, str | None]:
+    """The place, and the name of a file that is still to be downloaded from it."""
     text = os.fspath(check_path(location, "a model"))
     if not text:
         raise ClefError("the model's name is empty. Is a shell variable unset?")
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     with os_errors("read", path):
         if path.exists():
-            return LocalFolder(path.absolute()) if path.is_dir() else path.absolute()  # tables are read later
-        match = _HUB_ID.fullmatch(text) if isinstance(location, str) else None
-        if not match or text.endswith(_FILE_SUFFIXES) or Path(match["owner"]).is_dir():
+            path = path.absolute()  # tables are read later, perhaps from another working folder
+            return Place(LocalFolder(path)) if path.is_dir() else Place(LocalFolder(path.parent), path), None
+        match = HUB_ID.fullmatch(text) if isinstance(location, str) else None
+        if not match or match["repo"].endswith(_FILE_SUFFIXES) or Path(match["owner"]).is_dir():
             neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
             raise ClefError(f"there is no file or folder {path}.{suggest(str(path), neighbours)}")
-    require_extra("hub", f"there is no local file or folder {text}. Reading it as a Hugging Face id", "huggingface_hub")
-    return HubRepo(match["repo"], match["revision"])
-
-
-def folder_of(found: Path | Folder) -> Folder:
-    return LocalFolder(found.parent) if isinstance(found, Path) else found
+    repo = hub_repo(match["repo"], match["revision"], match["inside"])
+    return (Place(repo.parent), repo.name) if repo.name.endswith(_FILE_SUFFIXES) else (Place(repo), None)
 
 
 def _inside(name: str) -> PurePosixPath:
     """A file name, possibly from a downloaded index, that stays within its model."""
-    windows = PureWindowsPath(name)  # it splits on both kinds of slash
+    windows = PureWindowsPath(name)  # it splits on both slashes
     if not windows.parts or windows.anchor or ".." in windows.parts or "\0" in name:
         raise ClefError(f"the file name {show(name)} reaches outside the model's folder.")
     return PurePosixPath(name)

@@ -4,6 +4,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, whole_number
+from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, show_all
 from clef_cli.files.rows import Fields
 from clef_cli.forward.joint import SCALARS, JointConfig, JointHead, effective_scalars
@@ -23,7 +24,7 @@ class JointArchitecture(Architecture):
     reads_tokens = True
     type_names = RELEASE_TYPES
 
-    def __init__(self, config: Fields) -> None:
+    def __init__(self, config: Fields, temperatures: Temperatures) -> None:
         keys = [field.name for field in fields(JointConfig)]
         if unknown := [key for key in config if key not in (*keys, "dropout")]:
             raise ClefError(f"unknown config keys: {show_all(unknown)}. A head's config has {', '.join(keys)}.")
@@ -36,11 +37,12 @@ class JointArchitecture(Architecture):
             )
         )
         self.hidden_size = self.config.hidden_size
+        self.temperatures = temperatures
         if self.config.width % self.config.heads:
             raise ClefError(f"'heads' ({self.config.heads}) must divide 'width' ({self.config.width}).")
 
     def describe(self) -> dict[str, Any]:
-        return asdict(self.config)
+        return asdict(self.config) | (self.temperatures.describe() if any(self.temperatures) else {})
 
     def shapes(self) -> Shapes:
         width, feedforward, shapes = self.config.width, self.config.feedforward, Shapes()

@@ -1,43 +1,92 @@
-"""Finding a head and its config."""
+"""Finding a model's head, and from there its config and its table."""
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.architecture import Architecture
-from clef_cli.checkpoint.folders import Folder, LocalFolder, folder_of, resolve
-from clef_cli.checkpoint.table import INDEX_FILE
-from clef_cli.errors import ClefError, at
+from clef_cli.checkpoint.fine_tunes import ADAPTER_WEIGHTS, CONFIG_FILES, Parts
+from clef_cli.checkpoint.folders import Folder, HubRepo, LocalFolder, local_place, read_config, resolve
+from clef_cli.checkpoint.heads import HeadFile
+from clef_cli.checkpoint.lm_head import TABLE_FILES, TIED_NAME, find_table, open_table
+from clef_cli.checkpoint.shards import BACKBONE_CONFIG, INDEX_FILE, WHOLE_FILE
+from clef_cli.checkpoint.table import LmHead
+from clef_cli.errors import ClefError, at, option
 from clef_cli.files.rows import PathLike, read_object, source_name
+from clef_cli.files.tensors import list_tensors
+from clef_cli.schema.provenance import fingerprint
 
 ENVIRONMENT_VARIABLE = "CLEF_MODEL"
 
-_LITERT_FOLDER = "head"
-_LAYOUTS = {
-    joint_config.HEAD_FILE: joint_config.CONFIG_FILE,
-    compact_config.HEAD_FILE: compact_config.CONFIG_FILE,
-    f"{_LITERT_FOLDER}/{joint_config.HEAD_FILE}": f"{_LITERT_FOLDER}/{joint_config.CONFIG_FILE}",
-}
+_HEAD_FOLDERS = ("head", "clef_head")  # LiteRT's, and that of FP8 and NVFP4 models
+_HEAD_FILES = (
+    joint_config.HEAD_FILE,
+    compact_config.HEAD_FILE,
+    *(f"{folder}/{joint_config.HEAD_FILE}" for folder in _HEAD_FOLDERS),
+)
+_JOINT_CONFIGS = (joint_config.CONFIG_FILE, *(f"{folder}/{joint_config.CONFIG_FILE}" for folder in _HEAD_FOLDERS))
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Folder  # where to look for the table and the backbone
-    head: Path
-    config: PathLike | None
+    """A head, and where to look for the rest of its model."""
+
+    head: HeadFile
+    parts: Parts
+    given_config: PathLike | None  # by the user, or beside the head
+
+    @cached_property
+    def config_file(self) -> PathLike | None:
+        """None for a head whose file holds its config."""
+        if self.given_config is not None or self.head.config is not None:
+            return self.given_config
+        problem = (
+            f"there is no {joint_config.CONFIG_FILE} beside {self.head.path}, and the number of attention heads "
+            f"cannot be read off the tensors. Pass {option('config')} with that of the release it was fine-tuned from."
+        )
+        try:
+            base = self.parts.backbone
+        except ClefError as error:
+            raise ClefError(f"{problem} It could not be taken from the base: {error}") from error
+        if (config := _first(base, _JOINT_CONFIGS)) is None:
+            raise base.lacks(problem)
+        return config
+
+    @property
+    def config_name(self) -> str:
+        return source_name(self.config_file or self.head.path, "config")
 
     def architecture(self) -> Architecture:
-        if self.config is None:
-            raise self.folder.lacks(
-                f"there is no {joint_config.CONFIG_FILE} beside {self.head}, and the number of attention heads "
-                "cannot be read off the tensors. Pass --config FILE, such as that of the release it was fine-tuned from."
-            )
-        config = read_object(self.config, "a config")
-        with at(source_name(self.config, "config")):
+        config = read_object(self.config_file or self.head.config or {}, "a config")
+        temperatures = self.head.temperatures or self.parts.temperatures
+        with at(self.config_name):
             if config.get("format") == compact_config.FORMAT:
                 return compact_config.CompactArchitecture(config)
-            return joint_config.JointArchitecture(config)
+            return joint_config.JointArchitecture(config, temperatures)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.head.sha256())
+
+    def table_folder(self) -> Folder:
+        """Where to look for the table: among the model's own weights if it has any, else among its base's."""
+        own = self.parts.folder
+        if self.parts.given_backbone is None and any(map(own.has, (*TABLE_FILES, WHOLE_FILE, INDEX_FILE))):
+            return own
+        return self.parts.backbone
+
+    def find_table(self) -> LmHead | None:
+        """None if there is none, or if the model's adapter changes the one that there is."""
+        given = self.parts.given_backbone
+        if given is None and self.head.table is not None:
+            return LmHead(*self.head.table)
+        table = find_table(self.table_folder()) if given is None else open_table(given)
+        if table is None or self.parts.adapter is None:
+            return table
+        modules = {"lm_head", "embed_tokens"} if str(table.name).endswith(TIED_NAME) else {"lm_head"}
+        adapted = list_tensors(self.parts.adapter / ADAPTER_WEIGHTS)
+        return None if any(modules.intersection(name.split(".")) for name in adapted) else table
 
 
 def choose_model(given: PathLike | None, near: Path | None = None) -> PathLike:
@@ -47,49 +96,58 @@ def choose_model(given: PathLike | None, near: Path | None = None) -> PathLike:
     if named := os.environ.get(ENVIRONMENT_VARIABLE):
         return named
     for folder in () if near is None else (near / "model", near):
-        if any(LocalFolder(folder).get(name) for name in _LAYOUTS):
+        if _first(LocalFolder(folder), _HEAD_FILES):
             return folder
     nearby = "" if near is None else f", and there is no head in {near / 'model'} or in {near.absolute()}"
     raise ClefError(
         f"no model was given{nearby}. Pass a folder, a head file or a Hugging Face id as the model "
-        f"(--model), or set {ENVIRONMENT_VARIABLE}."
+        f"({option('model')}), or set {ENVIRONMENT_VARIABLE}."
     )
 
 
-def locate(model: PathLike, config: PathLike | None = None) -> Checkpoint:
+def locate(model: PathLike, config: PathLike | None = None, backbone: PathLike | None = None) -> Checkpoint:
+    """Find a model's head and read its list of tensors. `config` and `backbone` take the place of the model's own."""
     if config == "":
-        raise ClefError("--config is empty. Is a shell variable unset?")
-    found = resolve(model)
-    if isinstance(found, Path):
-        beside = folder_of(found)
-        names = (
-            (joint_config.CONFIG_FILE, compact_config.CONFIG_FILE)
-            if found.name == compact_config.HEAD_FILE
-            else (joint_config.CONFIG_FILE,)
+        raise ClefError(f"{option('config')} is empty. Is a shell variable unset?")
+    if backbone is not None:
+        local_place(backbone)  # a mistyped path is an error even when nothing is needed from it
+    folder, file = resolve(model)
+    file = file or _first(folder, _HEAD_FILES)
+    if file is None:
+        raise folder.lacks(
+            f"{folder} has no {joint_config.HEAD_FILE} (Clef) or {compact_config.HEAD_FILE} (sysone). "
+            "Pass the head's file."
         )
-        return Checkpoint(_root(beside), found, config or next(filter(None, map(beside.get, names)), None))
-    for head_name, config_name in _LAYOUTS.items():
-        if head := found.get(head_name):
-            return Checkpoint(
-                _root(found), head, config or found.get(config_name) or found.get(joint_config.CONFIG_FILE)
-            )
-    if isinstance(found, LocalFolder) and any(found.path.glob("*.gguf")):
-        raise ClefError(f"{found} holds a GGUF model, which is quantised. Pass the original {joint_config.HEAD_FILE}.")
-    raise found.lacks(
-        f"{found} has no {joint_config.HEAD_FILE} (Clef) or {compact_config.HEAD_FILE} (sysone). Pass the head's file."
-    )
+    root = _root(folder)
+    if isinstance(root, HubRepo):
+        for name in CONFIG_FILES:  # they are small, and offline a file that was never fetched looks absent
+            root.get(name)
+    return Checkpoint(HeadFile(file), Parts(root, backbone), config or _config_beside(file, folder))
 
 
 def local_files(model: PathLike) -> list[Path]:
-    folder = folder_of(resolve(model))
-    if not isinstance(folder, LocalFolder):
+    """The files, other than arrays, that may be read of a local model."""
+    place = local_place(model)
+    if place is None or not isinstance(place.folder, LocalFolder):
         return []
-    return [Path(model), *(folder.path / name for name in (*_LAYOUTS, *_LAYOUTS.values(), INDEX_FILE))]
+    names = (*_HEAD_FILES, *_JOINT_CONFIGS, *CONFIG_FILES, INDEX_FILE)
+    return [Path(model), *(place.folder.path / name for name in names)]
+
+
+def _first(folder: Folder, names: tuple[str, ...]) -> Path | None:
+    return next(filter(None, map(folder.get, names)), None)
+
+
+def _config_beside(head: Path, folder: Folder) -> Path | None:
+    if head.parent.name in _HEAD_FOLDERS and (own := folder.get(f"{head.parent.name}/{joint_config.CONFIG_FILE}")):
+        return own
+    if head.name == compact_config.HEAD_FILE and read_config(folder, BACKBONE_CONFIG).get("format"):
+        return folder.get(compact_config.CONFIG_FILE)
+    return folder.get(joint_config.CONFIG_FILE)
 
 
 def _root(folder: Folder) -> Folder:
-    """The whole model, given LiteRT's folder for the head."""
-    if isinstance(folder, LocalFolder) and folder.path.name == _LITERT_FOLDER:
-        parent = LocalFolder(folder.path.parent)
-        return parent if parent.get("lm_head.safetensors") else folder
+    """The whole model, given the folder that some layouts keep their head in."""
+    if folder.name in _HEAD_FOLDERS and any(map(folder.parent.has, (*TABLE_FILES, BACKBONE_CONFIG))):
+        return folder.parent
     return folder

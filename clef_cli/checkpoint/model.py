@@ -2,45 +2,56 @@
 
 from functools import cached_property
 
+from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
 from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.lm_head import open_table
 from clef_cli.checkpoint.locate import Checkpoint
-from clef_cli.checkpoint.table import Table, find_table, open_table
+from clef_cli.checkpoint.shards import has_backbone
+from clef_cli.checkpoint.table import LmHead
 from clef_cli.checkpoint.weights import read_head
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, option
 from clef_cli.files.rows import PathLike
 from clef_cli.files.stored import all_finite, stamp
-from clef_cli.files.tensors import list_tensors
 from clef_cli.forward.inputs import Floats
-from clef_cli.schema.provenance import fingerprint
+from clef_cli.schema.provenance import Provenance, fingerprint
 
 
 class Model:
     """A loaded head. `load_model` makes one, and any number of calls and threads may share it.
 
     Attributes:
-        fingerprint: The start of the head file's SHA-256, as predictions carry it.
+        fingerprint: The start of the head's SHA-256, as predictions carry it.
+        config_fingerprint: The same for all of the config that affects an answer, temperatures included.
         hidden_size: The width of the hidden states that the head reads.
+        parameters: The number of the head's weights.
     """
 
     def __init__(self, checkpoint: Checkpoint, lm_head: PathLike | None = None, threads: int | None = None) -> None:
-        self.checkpoint = checkpoint
-        found = list_tensors(checkpoint.head)
+        self.checkpoint, file = checkpoint, checkpoint.head
         self.architecture = checkpoint.architecture()
+        if problems := self.architecture.shapes().problems(file.tensors):
+            config = checkpoint.config_name if checkpoint.config_file else "its own config"
+            raise ClefError(" ".join([f"the head does not fit {config}.", *problems]), str(file.path))
+        self.config_fingerprint = config_fingerprint(self.architecture.describe())
         self.hidden_size = self.architecture.hidden_size
-        if problems := self.architecture.shapes().problems(found):
-            raise ClefError(" ".join([f"the head does not fit {checkpoint.config}.", *problems]), str(checkpoint.head))
-        self.given_table = None if lm_head is None else open_table(lm_head).fitting(self.architecture)
-        tensors, self._digest = read_head(checkpoint.head, found, self._finite, threads)
+        self.parameters = sum(tensor.size for tensor in file.tensors.values())
+        self.given_table = None if lm_head is None else self._fitting(open_table(lm_head))
+        tensors, self._wait_for_sha256 = read_head(file, self._finite, threads)
         self.head = self.architecture.build(tensors)
+        self._mismatches: dict[Provenance, str | None] = {}
 
     def __repr__(self) -> str:
-        return f"<Model {self.fingerprint} from {self.checkpoint.head}>"
+        return f"<Model {self.fingerprint} from {self.checkpoint.head.path}>"
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self._digest.result())
+        return fingerprint(self._wait_for_sha256())
 
-    def table(self) -> Table:
+    def finish_hashing(self) -> None:
+        """Wait until the head's file is hashed. After that, no thread of the model's is left."""
+        self._wait_for_sha256()
+
+    def table(self) -> LmHead:
         """The table. It is looked for, and downloaded, only when a record first needs it."""
         found = self.given_table or self._own_table
         if isinstance(found, ClefError):
@@ -49,24 +60,61 @@ class Model:
 
     def table_stamp(self) -> str | None:
         """Something that changes with the table, without downloading it."""
-        if self.given_table is None and isinstance(self.checkpoint.folder, HubRepo):
-            return self.checkpoint.folder.revision
-        found = self.given_table or self._own_table
-        return None if isinstance(found, ClefError) else stamp(found.stored.path)
+        try:
+            if self.given_table is None and isinstance(folder := self.checkpoint.table_folder(), HubRepo):
+                return folder.revision
+            return stamp(self.table().path)
+        except ClefError:
+            return None
+
+    def check_states(self, provenance: Provenance | None) -> None:
+        """Refuse states that were extracted for another head, by another backbone or adapter than this model's own."""
+        if provenance is None:
+            return
+        if provenance not in self._mismatches:
+            self._mismatches[provenance] = self._mismatch(provenance)
+        if mismatch := self._mismatches[provenance]:
+            raise ClefError(
+                f"the states were extracted for another model: {mismatch}. Extract them again with this model, "
+                f"or pass {option('any_states', True)} to score them anyway."
+            )
+
+    def _mismatch(self, states: Provenance) -> str | None:
+        parts, file = self.checkpoint.parts, self.checkpoint.head
+        if parts.has_adapter:
+            if states.head == self.fingerprint or (
+                parts.adapter and states.adapter == adapter_fingerprint(parts.adapter)
+            ):
+                return None
+            return f"they were made without the adapter of {parts.folder}"
+        # Hashing is waited for last, since most models have no backbone and need not wait at all.
+        if states.head is None or not (file.has_backbone or has_backbone(parts.folder)):
+            return None
+        if states.head == self.fingerprint:
+            return None
+        if states.adapter is None and states.backbone == backbone_fingerprint(parts.folder):
+            return None
+        return f"their head is {states.head}, and {parts.folder} has another head and a backbone of its own"
 
     @cached_property
-    def _own_table(self) -> Table | ClefError:
+    def _own_table(self) -> LmHead | ClefError:
         try:
-            if table := find_table(self.checkpoint.folder):
-                return table.fitting(self.architecture)
+            if table := self.checkpoint.find_table():
+                return self._fitting(table)
+            folder = self.checkpoint.table_folder()
         except ClefError as error:
             return error
-        return self.checkpoint.folder.lacks(
-            f"the record has no 'lexical' array, and {self.checkpoint.folder} has no lm_head table. Pass --lm-head "
-            "with the backbone's folder, its Hugging Face id, or a .safetensors or .npy file of the table."
+        usable = " that the adapter leaves unchanged" if self.checkpoint.parts.has_adapter else ""
+        return folder.lacks(
+            f"the record has no 'lexical' array, and {folder} has no lm_head table{usable}. Pass {option('lm_head')} "
+            "with the backbone's folder, its Hugging Face id, or a .safetensors, .gguf or .npy file of the table."
         )
+
+    def _fitting(self, table: LmHead) -> LmHead:
+        table.check_fit(self.architecture)
+        return table
 
     def _finite(self, name: str, values: Floats) -> Floats:
         if not all_finite(values):
-            raise ClefError(f"the tensor {name} holds NaN or inf.", str(self.checkpoint.head))
+            raise ClefError(f"the tensor {name} holds NaN or inf.", str(self.checkpoint.head.path))
         return values

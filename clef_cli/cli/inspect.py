@@ -14,9 +14,12 @@ EXAMPLE = "clef inspect sample_data/model"
 def run(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help=f"{MODEL_HELP}.")] = None,
     *,
-    against: Annotated[str | None, Option(metavar="OTHER", help="Show how it differs from another head.")] = None,
+    against: Annotated[str | None, Option(metavar="OTHER", help="Show how it differs from another model.")] = None,
     config: Config = None,
     lm_head: LmHead = None,
+    backbone: Annotated[
+        str | None, Option(metavar="MODEL", help="A fine-tune's base model, in place of the one that it names.")
+    ] = None,
     output: Output,
 ) -> None:
     """List and check a head's config and tensors."""
@@ -25,8 +28,8 @@ def run(
     from clef_cli.reports.document import View
     from clef_cli.reports.inspect_report import describe_inspection
 
-    output.check([config, *model_files(model, lm_head, against)])
-    result = inspect(model, config=config, lm_head=lm_head, against=against)
+    output.check([config, *model_files(model, lm_head, backbone, against)])
+    result = inspect(model, config=config, lm_head=lm_head, backbone=backbone, against=against)
     output.emit(result, lambda _: describe_inspection(result), View())
     if result["problems"]:
         raise ClefError(" ".join(result["problems"]), result["head"])

@@ -1,9 +1,11 @@
-"""An array of floats at a known place in a file, and its exact conversion to float32."""
+"""An array at a known place in a file, and the exact conversion of floats to float32."""
 
 import math
 import mmap
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,13 @@ from clef_cli.errors import ClefError, os_errors
 from clef_cli.files.rows import LFS_POINTER
 
 BFLOAT16 = np.dtype("<u2")  # NumPy has no bfloat16, so here an unsigned integer stands for its bits
+BYTE = np.dtype("u1")
 
 _PIECE_VALUES = 1 << 17  # read and converted at a time, within the cache
 _PREFETCH_BYTES = 2 << 20  # the kernel ignores most of a larger request
 _IMPOSTORS = {
     LFS_POINTER: "a Git LFS pointer, not the file itself. Run `git lfs pull`",
-    b"GGUF": "a GGUF file, whose tensors are quantised. Use the model's original safetensors files",
+    b"GGUF": "a GGUF file, which can be a model or a table but nothing else",
     **{bytes([0x80, protocol]): "a pickle, which is never loaded" for protocol in (2, 3, 4, 5)},
 }
 
@@ -35,8 +38,12 @@ class Stored:
     fortran: bool = False
 
     @property
+    def n_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def end(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+        return self.offset + self.n_bytes
 
     def read(self, out: NDArray[np.float32], start: int = 0) -> None:
         """Fill the contiguous `out` with the rows from `start` on."""
@@ -49,30 +56,44 @@ class Stored:
             buffer = values if self.dtype == np.float32 else np.empty(min(len(values), _PIECE_VALUES), self.dtype)
             for at in range(0, len(values), max(1, len(buffer))):
                 piece = buffer[: len(values) - at]
-                rest = piece.view(np.uint8).data
-                while rest:
-                    if not (size := file.readinto(rest)):
-                        raise ClefError(f"{self.path} was cut short while it was being read.")
-                    rest = rest[size:]
+                self._fill(piece, file)
                 if buffer is not values:
                     widen(piece, values[at : at + len(piece)])
+
+    def pieces(self, size: int, starts: Iterable[int] | None = None) -> Iterator[NDArray[np.uint8]]:
+        """The stored bytes, at most `size` at a time: all of them, or those from each of `starts`."""
+        with os_errors("read", self.path), self.path.open("rb", buffering=0) as file:
+            for start in range(0, self.n_bytes, size) if starts is None else starts:
+                piece = np.empty(min(size, self.n_bytes - start), BYTE)
+                file.seek(self.offset + start)
+                self._fill(piece, file)
+                yield piece
+
+    def _fill(self, array: NDArray[Any], file: FileIO) -> None:
+        rest = array.view(BYTE).data
+        while rest:
+            if not (size := file.readinto(rest)):
+                raise ClefError(f"{self.path} was cut short while it was being read.")
+            rest = rest[size:]
 
     def map(self) -> NDArray[Any]:
         """The array as stored. Only the pages that are touched are read."""
         with os_errors("read", self.path), self.path.open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if len(mapped) < self.end:
+            raise ClefError(f"{self.path} was cut short while it was being read.")
         return np.ndarray(self.shape, self.dtype, mapped, self.offset, order="F" if self.fortran else "C")
 
     def prefetch(self) -> None:
         """Ask the system to start reading the array, so that the disk works while the processor does."""
-        if hasattr(os, "posix_fadvise") and self.end - self.offset > _PREFETCH_BYTES // 8:
+        if hasattr(os, "posix_fadvise") and self.n_bytes > _PREFETCH_BYTES // 8:
             with os_errors("read", self.path), self.path.open("rb", buffering=0) as file:
                 for start in range(self.offset, self.end, _PREFETCH_BYTES):
                     os.posix_fadvise(file.fileno(), start, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
 
 
 def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Convert floats of any kind to float32. A bfloat16 is the top half of a float32."""
+    """Convert floats of any type to float32. A bfloat16 is the top half of a float32."""
     if values.dtype.kind == "u":
         np.left_shift(values, 16, out=out.view(np.uint32), dtype=np.uint32)
     elif values.dtype == np.float16 and (values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00:

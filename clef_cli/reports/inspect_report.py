@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clef_cli.checkpoint.inspection import Difference, Inspection, TensorReport
+from clef_cli.checkpoint.differences import Difference, TensorChange
+from clef_cli.checkpoint.inspection import Inspection, PartReport, TensorReport
 from clef_cli.errors import count
 from clef_cli.reports.document import Block, Check, Document, Line, Note, Table, number, precise
+
+_CHANGE_COLUMNS = ["tensor", "here", "there", "max_change", "relative_change", "unchanged"]
 
 
 def describe_inspection(result: Inspection) -> Document:
@@ -16,7 +19,11 @@ def describe_inspection(result: Inspection) -> Document:
     if "against" in result:
         blocks += _difference(result["against"])
     blocks += [Note(f"Problem: {problem}", "bad") for problem in problems]
-    blocks += [] if problems else [Note("Names, shapes and values are all sound.", "good")]
+    caveat = result["backbone"] and result["backbone"]["caveat"]
+    if caveat and not problems:
+        blocks.append(Note(f"The head is ready for `score`, but {caveat}", "strong"))
+    elif not problems:
+        blocks.append(Note("Names, shapes and values are all sound.", "good"))
     return Document("inspect", blocks, [Check("the head is sound", " ".join(problems) or None)])
 
 
@@ -30,23 +37,36 @@ def _tensors(tensors: list[TensorReport]) -> Table:
 
 
 def _facts(result: Inspection) -> Table:
+    config = dict(result["config"] or {})
+    temperatures = dict(config.pop("temperatures", {}))
+    for question_type, buckets in config.pop("temperatures_by_options", {}).items():
+        temperatures |= {f"{question_type} of {bucket} options": value for bucket, value in buckets.items()}
     facts = {
         "head": result["head"],
+        "layout": result["layout"],
         "sha256": result["sha256"],
         "release": result["release"] or "not a known release",
         "family": result["family"] or "unknown",
-        "config": _pairs(result["config"] or {}) or "unknown",
+        "config": _pairs(config) or "unknown",
         "size": f"{count(result['n_tensors'], 'tensor')}, {count(result['n_parameters'], 'parameter')}, "
         f"{count(result['n_bytes'], 'byte')}",
     }
     if result["scalars"]:
         facts["scalars"] = _pairs(result["scalars"])
+    if temperatures:
+        facts["temperatures"] = _pairs(temperatures)
     if table := result["table"]:
-        tensor = f"{table['tensor'] or 'an array'} {table['shape']} in " if "shape" in table else ""
+        tensor = f"{table['tensor'] or 'an array'} {table['shape']} {table['dtype']} in " if "shape" in table else ""
         facts["table"] = tensor + table["file"]
     elif result["scalars"]:
         facts["table"] = "none found; records need 'lexical' arrays, or --lm-head"
+    parts = {"adapter": result["adapter"], "backbone": result["backbone"]}
+    facts |= {name: _part(part) for name, part in parts.items() if part}
     return Table("", ["", ""], [Line(fact) for fact in facts.items()], text_columns=2)
+
+
+def _part(part: PartReport) -> str:
+    return (part["folder"] or "not found") + (f" ({part['fingerprint']})" if part["fingerprint"] else "")
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
@@ -54,23 +74,31 @@ def _pairs(values: Mapping[str, Any]) -> str:
 
 
 def _difference(found: Difference) -> list[Block]:
-    lines = [
-        Line([c["name"], precise(c["max_change"]), precise(c["relative_change"]), _share(c["unchanged"])])
-        for c in found["changed"]
-    ]
+    lines = [_change(change) for change in found["changed"]]
     blocks: list[Block] = []
     if lines:
-        blocks.append(Table("Changed tensors", ["tensor", "max_change", "relative_change", "unchanged"], lines))
+        blocks.append(Table("Changed tensors", _CHANGE_COLUMNS, lines))
+    if table := found["table"]:
+        blocks.append(Table(f"The table, on {count(table['n_rows'], 'row')}", _CHANGE_COLUMNS, [_change(table)]))
     verdict = f"Against {found['head']}: {len(lines):,} of {count(found['n_compared'], 'tensor')} differ"
     unchanged = "" if found["unchanged"] is None else f"; {_share(found['unchanged'])} of all values are unchanged"
     lists = {
         "Only here": found["only_here"],
         "Only there": found["only_there"],
         "Of another shape, or not floats": found["other_shape"],
-        "Config": [f"{key} is {here} here and {there} there" for key, (here, there) in found["other_config"].items()],
+        "Config": [
+            f"{key} is {'absent' if here is None else here} here and {'absent' if there is None else there} there"
+            for key, (here, there) in found["other_config"].items()
+        ],
+        "The table is not compared": [found["table_skipped"]] if found["table_skipped"] else [],
     }
     notes = [Note(f"{title}: {', '.join(names)}") for title, names in lists.items() if names]
     return [*blocks, Note(f"{verdict}{unchanged}.", "strong"), *notes]
+
+
+def _change(change: TensorChange) -> Line:
+    sizes = precise(change["max_change"]), precise(change["relative_change"]), _share(change["unchanged"])
+    return Line([change["name"], change["dtype"], change["other_dtype"], *sizes])
 
 
 def _share(share: float) -> str:

@@ -187,6 +187,8 @@ def test_inspect_against_another_head(case):
     relative = np.linalg.norm(gap) / np.linalg.norm(TENSORS["global_projection.weight"])
     expected = {
         "name": "global_projection.weight",
+        "dtype": "F32",
+        "other_dtype": "BF16",
         "max_change": gap.max(),
         "relative_change": relative,
         "unchanged": 0.75,

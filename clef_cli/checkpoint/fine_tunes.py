@@ -1,0 +1,157 @@
+"""What a fine-tune's folder says of its other parts: its adapter, its base model, and how it is served."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from clef_cli.checkpoint import joint_config
+from clef_cli.checkpoint.architecture import whole_number
+from clef_cli.checkpoint.folders import HUB_ID, Folder, LocalFolder, hub_repo, read_config, resolve
+from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
+from clef_cli.checkpoint.temperatures import Temperatures, unsloth_temperatures
+from clef_cli.errors import ClefError, at, option, show, show_all
+from clef_cli.files.rows import PathLike
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+_ADAPTER_PREFIXES = ("adapter/", "")
+_TRAIN_CONFIG = "train_config.json"  # clef-finetune's
+_UNSLOTH_CONFIG = "unsloth_decision_config.json"
+_HUB_CACHE_PATH = re.compile(r"models--([\w.-]+?)--([\w.-]+)[/\\]snapshots[/\\]([0-9a-f]{40})[/\\]?$", re.ASCII)
+
+CONFIG_FILES = (
+    BACKBONE_CONFIG,
+    _TRAIN_CONFIG,
+    _UNSLOTH_CONFIG,
+    *(prefix + ADAPTER_CONFIG for prefix in _ADAPTER_PREFIXES),
+)
+
+
+class _BaseName(NamedTuple):
+    name: str  # as training was given it
+    revision: str | None
+
+
+@dataclass
+class Parts:
+    """Each part is looked for when it is first needed, so a base model that is not here seldom matters."""
+
+    folder: Folder
+    given_backbone: PathLike | None = None
+
+    @property
+    def has_adapter(self) -> bool:
+        return self._adapter_prefix is not None
+
+    @cached_property
+    def adapter(self) -> Path | None:
+        """The local folder of the adapter's config and weights."""
+        if (prefix := self._adapter_prefix) is None:
+            return None
+        if (weights := self.folder.get(prefix + ADAPTER_WEIGHTS)) is None:
+            raise self.folder.lacks(
+                f"{self.folder} has {prefix}{ADAPTER_CONFIG} but no {prefix}{ADAPTER_WEIGHTS}. "
+                "An adapter in any other format is never loaded."
+            )
+        return weights.parent
+
+    @cached_property
+    def backbone(self) -> Folder:
+        """The folder of the backbone that the adapter, if there is one, is applied to."""
+        if self.given_backbone is not None:
+            return resolve(self.given_backbone).folder
+        # Weights beside an adapter may have it merged in already, so only the named base is safe to apply it to.
+        if self.has_adapter or (self._base_names and not has_backbone(self.folder)):
+            return self._find_base()
+        return self.folder
+
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that Unsloth trained with."""
+        config = read_config(self.folder, _UNSLOTH_CONFIG)
+        with at(f"{self.folder}/{_UNSLOTH_CONFIG}"):
+            return None if config.get("max_len") is None else whole_number(config, "max_len")
+
+    @property
+    def temperatures(self) -> Temperatures:
+        config = read_config(self.folder, _UNSLOTH_CONFIG)
+        with at(f"{self.folder}/{_UNSLOTH_CONFIG}"):
+            return unsloth_temperatures(config) if config else Temperatures.read()
+
+    @cached_property
+    def _adapter_prefix(self) -> str | None:
+        found = [prefix for prefix in _ADAPTER_PREFIXES if self.folder.has(prefix + ADAPTER_CONFIG)]
+        if len(found) > 1:
+            raise ClefError(f"{self.folder} has two adapters, one in adapter/ and one beside it. Remove one.")
+        for prefix in _ADAPTER_PREFIXES:
+            if not found and self.folder.on_disk(prefix + ADAPTER_WEIGHTS):
+                raise ClefError(f"{self.folder} has {prefix}{ADAPTER_WEIGHTS} but no {prefix}{ADAPTER_CONFIG}.")
+        return next(iter(found), None)
+
+    @cached_property
+    def _base_names(self) -> list[_BaseName]:
+        trained = read_config(self.folder, _TRAIN_CONFIG).get("model")
+        trained = trained if isinstance(trained, dict) else {}
+        adapter = read_config(self.folder, f"{self._adapter_prefix}{ADAPTER_CONFIG}") if self.has_adapter else {}
+        named = [
+            (trained.get("path"), trained.get("revision")),
+            (read_config(self.folder, _UNSLOTH_CONFIG).get("base_model"), None),
+            (adapter.get("base_model_name_or_path"), adapter.get("revision")),
+        ]
+        return [
+            _BaseName(name, revision if isinstance(revision, str) else None)
+            for name, revision in named
+            if isinstance(name, str) and name
+        ]
+
+    def _find_base(self) -> Folder:
+        """A local folder; else the commit that a path in some machine's hub cache stands for; else a hub id."""
+        for name, _ in self._base_names:
+            if not _HUB_CACHE_PATH.search(name) and (local := self._local_base(name)):
+                return local
+        instead = f"Pass {option('backbone')} with its folder or Hugging Face id."
+        names = [base.name for base in self._base_names]
+        try:
+            base = self._hub_base()
+            if base is not None and not _is_model(base):
+                raise base.lacks(f"{base} holds no model.")
+        except ClefError as error:
+            raise ClefError(f"cannot find the base model of {self.folder}: {error} {instead}") from error
+        if base is None and names:
+            raise ClefError(f"the base model of {self.folder}, {show(names[0])}, is not on this machine. {instead}")
+        if base is None:
+            raise ClefError(f"the adapter in {self.folder} names no base model. {instead}")
+        return base
+
+    def _hub_base(self) -> Folder | None:
+        for name, _ in self._base_names:
+            if cached := _HUB_CACHE_PATH.search(name):
+                return self._local_base(name) or hub_repo(f"{cached[1]}/{cached[2]}", cached[3])
+        for name, revision in self._base_names:
+            if (match := HUB_ID.fullmatch(name)) and not match["inside"]:
+                revisions = (other.revision for other in self._base_names if other.name == name)
+                return hub_repo(match["repo"], revision or match["revision"] or next(filter(None, revisions), None))
+        return None
+
+    def _local_base(self, name: str) -> LocalFolder | None:
+        """A relative path starts where training ran, which is taken to be here or somewhere above the fine-tune."""
+        own = Path(os.path.realpath(self.folder.path)) if isinstance(self.folder, LocalFolder) else None
+        starts = [Path(), *([own, *own.parents] if own else [])]
+        paths = {os.path.realpath(start / os.path.expanduser(name)) for start in starts if "\0" not in name}  # noqa: PTH111
+        # os.path.isdir, unlike Path.is_dir, is False for another user's home.
+        found = sorted(path for path in paths if os.path.isdir(path) and _is_model(LocalFolder(Path(path))))  # noqa: PTH112
+        found = [path for path in found if Path(path) != own or has_backbone(self.folder)]
+        if len(found) > 1:
+            raise ClefError(
+                f"the base model of {self.folder}, {show(name)}, could be any of {show_all(found)}. "
+                f"Pass {option('backbone')} with the right one."
+            )
+        return LocalFolder(Path(found[0])) if found else None
+
+
+def _is_model(folder: Folder) -> bool:
+    return bool(folder.get(BACKBONE_CONFIG) or folder.get(joint_config.CONFIG_FILE))
