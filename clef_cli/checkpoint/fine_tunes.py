@@ -9,23 +9,24 @@ from typing import NamedTuple
 
 from clef_cli.checkpoint import joint_config
 from clef_cli.checkpoint.architecture import whole_number
-from clef_cli.checkpoint.folders import HUB_ID, Folder, LocalFolder, hub_repo, read_config, resolve
+from clef_cli.checkpoint.folders import HUB_ID, Folder, LocalFolder, as_folder, hub_repo, read_config, resolve
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
 from clef_cli.checkpoint.temperatures import Temperatures, unsloth_temperatures
 from clef_cli.errors import ClefError, at, option, show, show_all
+from clef_cli.files.gguf_file import is_gguf
 from clef_cli.files.rows import PathLike
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 _ADAPTER_PREFIXES = ("adapter/", "")
-_TRAIN_CONFIG = "train_config.json"  # clef-finetune's
+TRAIN_CONFIG = "train_config.json"  # clef-finetune's
 _UNSLOTH_CONFIG = "unsloth_decision_config.json"
 _HUB_CACHE_PATH = re.compile(r"models--([\w.-]+?)--([\w.-]+)[/\\]snapshots[/\\]([0-9a-f]{40})[/\\]?$", re.ASCII)
 
 CONFIG_FILES = (
     BACKBONE_CONFIG,
-    _TRAIN_CONFIG,
+    TRAIN_CONFIG,
     _UNSLOTH_CONFIG,
     *(prefix + ADAPTER_CONFIG for prefix in _ADAPTER_PREFIXES),
 )
@@ -63,7 +64,8 @@ class Parts:
     def backbone(self) -> Folder:
         """The folder of the backbone that the adapter, if there is one, is applied to."""
         if self.given_backbone is not None:
-            return resolve(self.given_backbone).folder
+            folder, file = resolve(self.given_backbone)
+            return as_folder(file) if file and is_gguf(file) else folder
         # Weights beside an adapter may have it merged in already, so only the named base is safe to apply it to.
         if self.has_adapter or (self._base_names and not has_backbone(self.folder)):
             return self._find_base()
@@ -94,7 +96,7 @@ class Parts:
 
     @cached_property
     def _base_names(self) -> list[_BaseName]:
-        trained = read_config(self.folder, _TRAIN_CONFIG).get("model")
+        trained = read_config(self.folder, TRAIN_CONFIG).get("model")
         trained = trained if isinstance(trained, dict) else {}
         adapter = read_config(self.folder, f"{self._adapter_prefix}{ADAPTER_CONFIG}") if self.has_adapter else {}
         named = [

@@ -211,6 +211,11 @@ def read_config(folder: Folder, name: str) -> Fields:
     return {} if path is None else read_object(path, "a config")
 
 
+def as_folder(gguf: Path) -> LocalFolder:
+    """A GGUF file is a whole model, and what lies beside it is no part of it. So it stands for a folder of no files."""
+    return LocalFolder(gguf)
+
+
 def folder_of(place: Place) -> Folder:
     return place.folder
 

@@ -1,6 +1,7 @@
 """Finding a model's head, and from there its config and its table."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.fine_tunes import ADAPTER_WEIGHTS, CONFIG_FILES, Parts
-from clef_cli.checkpoint.folders import Folder, HubRepo, LocalFolder, local_place, read_config, resolve
+from clef_cli.checkpoint.folders import Folder, HubRepo, LocalFolder, as_folder, local_place, read_config, resolve
+from clef_cli.checkpoint.gguf_model import GgufHead, only_gguf
 from clef_cli.checkpoint.heads import HeadFile
 from clef_cli.checkpoint.lm_head import TABLE_FILES, TIED_NAME, find_table, open_table
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, INDEX_FILE, WHOLE_FILE
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.errors import ClefError, at, option
+from clef_cli.files.gguf_file import is_gguf
 from clef_cli.files.rows import PathLike, read_object, source_name
 from clef_cli.files.tensors import list_tensors
 from clef_cli.schema.provenance import fingerprint
@@ -27,6 +30,17 @@ _HEAD_FILES = (
     *(f"{folder}/{joint_config.HEAD_FILE}" for folder in _HEAD_FOLDERS),
 )
 _JOINT_CONFIGS = (joint_config.CONFIG_FILE, *(f"{folder}/{joint_config.CONFIG_FILE}" for folder in _HEAD_FOLDERS))
+_UNREAD_FORMATS = {
+    ".onnx": "ONNX",
+    ".tflite": "a LiteRT graph",
+    ".litertlm": "a LiteRT graph",
+    ".mlpackage": "Core ML",
+    ".mlmodelc": "Core ML",
+    ".pte": "ExecuTorch",
+    ".engine": "TensorRT",
+    ".pt": "a PyTorch pickle",
+    ".pth": "a PyTorch pickle",
+}
 
 
 @dataclass(frozen=True)
@@ -112,17 +126,26 @@ def locate(model: PathLike, config: PathLike | None = None, backbone: PathLike |
     if backbone is not None:
         local_place(backbone)  # a mistyped path is an error even when nothing is needed from it
     folder, file = resolve(model)
-    file = file or _first(folder, _HEAD_FILES)
+    file = file or _first(folder, _HEAD_FILES) or only_gguf(folder)
     if file is None:
         raise folder.lacks(
-            f"{folder} has no {joint_config.HEAD_FILE} (Clef) or {compact_config.HEAD_FILE} (sysone). "
-            "Pass the head's file."
+            f"{folder} has no {joint_config.HEAD_FILE} (Clef), {compact_config.HEAD_FILE} (sysone) or GGUF file. "
+            f"{_unread_format(folder.names()) or 'Pass the file of the head.'}"
         )
+    if is_gguf(file):
+        return Checkpoint(GgufHead(file, folder), Parts(as_folder(file), backbone), config)
+    if advice := _unread_format([file.name]):
+        raise ClefError(f"cannot read {file}. {advice}")
     root = _root(folder)
     if isinstance(root, HubRepo):
         for name in CONFIG_FILES:  # they are small, and offline a file that was never fetched looks absent
             root.get(name)
     return Checkpoint(HeadFile(file), Parts(root, backbone), config or _config_beside(file, folder))
+
+
+def has_head(folder: Folder) -> bool:
+    """Whether a folder has a head in safetensors. Nothing is downloaded."""
+    return any(map(folder.has, _HEAD_FILES))
 
 
 def local_files(model: PathLike) -> list[Path]:
@@ -131,11 +154,16 @@ def local_files(model: PathLike) -> list[Path]:
     if place is None or not isinstance(place.folder, LocalFolder):
         return []
     names = (*_HEAD_FILES, *_JOINT_CONFIGS, *CONFIG_FILES, INDEX_FILE)
-    return [Path(model), *(place.folder.path / name for name in names)]
+    return [Path(model), *(place.folder.path / name for name in names), *place.folder.path.glob("*.gguf")]
 
 
 def _first(folder: Folder, names: tuple[str, ...]) -> Path | None:
     return next(filter(None, map(folder.get, names)), None)
+
+
+def _unread_format(names: Iterable[str]) -> str | None:
+    found = next((_UNREAD_FORMATS[Path(name).suffix] for name in names if Path(name).suffix in _UNREAD_FORMATS), None)
+    return found and f"clef does not read {found}; pass the {joint_config.HEAD_FILE} that it was made from."
 
 
 def _config_beside(head: Path, folder: Folder) -> Path | None:
