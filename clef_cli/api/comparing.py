@@ -1,17 +1,21 @@
 """`compare`."""
 
-from typing import Unpack
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Unpack
 
-from clef_cli.api.arguments import check_choice, check_share
-from clef_cli.api.evaluating import checked_settings
+from clef_cli.api.arguments import check_share
+from clef_cli.api.evaluating import checked_names, checked_settings
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
-from clef_cli.choices import By
-from clef_cli.errors import ClefError
-from clef_cli.evaluation.comparison.runs import Comparer, Comparison, comparison_gates
-from clef_cli.evaluation.metrics.gates import Limits
-from clef_cli.evaluation.metrics.report import Grader
+from clef_cli.errors import ClefError, at, option
+from clef_cli.evaluation.comparison.runs import COMPARED, Comparer, Comparison, Plan
+from clef_cli.evaluation.metrics.answer_rows import checked_rows_file
+from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
+from clef_cli.evaluation.metrics.gates import Limits, find_metric, parse_gates
+from clef_cli.evaluation.metrics.groupings import OPTION, OVERALL, QUESTION, TYPE, fields_of, grouping
+from clef_cli.evaluation.metrics.measurements import Metric
 from clef_cli.evaluation.reading.loader import read_runs
-from clef_cli.files.rows import Source
+from clef_cli.files.rows import PathLike, Source
 
 
 def compare(
@@ -22,7 +26,10 @@ def compare(
     maximum: Limits = (),
     max_regression: Limits = (),
     threshold: float | None = None,
-    by: By = "overall",
+    margin: float = 0.4,
+    by: str | Iterable[str] = (),
+    metric: str | None = None,
+    rows: PathLike | None = None,
     details: bool = False,
     bins: int = 15,
     seed: int = 0,
@@ -32,12 +39,35 @@ def compare(
     if not new:
         raise ClefError("there is no run to set against the base.")
     reading = checked_reading(base, *new, labels, **keywords)
-    if labels is None and (reading.questions is not None or details or by == "category"):
-        raise ClefError("--questions, --details and --by category need --labels.")
     check_share("threshold", threshold)
-    check_choice("by", by, By)
-    gates = comparison_gates(minimum, maximum, max_regression, labelled=labels is not None, threshold=threshold)
-    settings = checked_settings(reading, bins, seed)
-    (first, *others), joined, unmatched = read_runs([base, *new], labels, reading)
-    grader = None if joined is None else Grader(first, joined, settings)
-    return Comparer(first, grader, threshold, by, details).comparison(others, gates, settings, unmatched)
+    check_share("margin", "nothing" if margin is None else margin)
+    rows = checked_rows_file(rows, [base, *new, labels, reading.questions])
+    with at(option("metric", metric)):
+        ranking = None if metric is None else find_metric(str(metric), OPTION_METRICS | COMPARED, of_options=False)
+    asked = [grouping(name).name for name in checked_names("by", by)] or _default_breakdown(ranking, len(new))
+
+    sliced = fields_of(asked)
+    gates = parse_gates("min", minimum, COMPARED, sliced) + parse_gates("max", maximum, COMPARED, sliced)
+    gates += parse_gates("max-regression", max_regression, METRICS, sliced)
+    for gate in gates:
+        if gate.metric == "crossings" and threshold is None:
+            raise ClefError(f"this gate needs {option('threshold')}.", gate.place)
+    fields = fields_of([*asked, *(gate.groupings[0] for gate in gates)])
+    settings = replace(checked_settings(reading, bins, seed), fields=fields)
+    plan = Plan(gates, threshold, float(margin), [name for name in asked if name != OVERALL.name], ranking, details)
+
+    runs = read_runs([base, *new], labels, reading, columns=fields, all_columns=rows is not None)
+    comparer = Comparer(runs, settings, plan)
+    result = comparer.comparison()
+    if rows:
+        comparer.write_rows(rows)
+    return result
+
+
+def _default_breakdown(metric: Metric[Any] | None, runs: int) -> list[str]:
+    """Naming a metric asks for its breakdown, unless there are several runs for it to rank."""
+    if metric is None:
+        return []
+    if metric.name not in COMPARED:
+        return [OPTION.name]
+    return [QUESTION.name] if metric.per_question else [TYPE.name] if runs == 1 else []

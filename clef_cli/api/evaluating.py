@@ -1,13 +1,18 @@
 """`evaluate`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from clef_cli.api.arguments import check_share, check_whole
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
+from clef_cli.errors import ClefError, option, show
+from clef_cli.evaluation.metrics.answer_rows import checked_rows_file
 from clef_cli.evaluation.metrics.definitions import METRICS
 from clef_cli.evaluation.metrics.gates import Limits, parse_gates
-from clef_cli.evaluation.metrics.report import MAX_BINS, MAX_SEED, Evaluation, Grader, Settings, evaluation
+from clef_cli.evaluation.metrics.grading import MAX_BINS, MAX_SEED, Grader, Settings
+from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, fields_of
+from clef_cli.evaluation.metrics.report import Evaluation, evaluation
 from clef_cli.evaluation.reading.loader import Reading, read_labelled
 from clef_cli.files.rows import Fields, PathLike, Source
 from clef_cli.schema.calibration import Calibration
@@ -15,10 +20,12 @@ from clef_cli.schema.calibration import Calibration
 
 def evaluate(
     predictions: Source,
-    labels: Source,
+    labels: Source | None = None,
     *,
     minimum: Limits = (),
     maximum: Limits = (),
+    by: str | Iterable[str] = (),
+    rows: PathLike | None = None,
     abstain: float | None = None,
     calibration: PathLike | Fields | None = None,
     baselines: bool = False,
@@ -36,14 +43,26 @@ def evaluate(
     """
     reading = checked_reading(predictions, labels, calibration, train, **keywords)
     check_share("abstain", abstain)
-    names = [metric.name for metric in METRICS]
-    gates = parse_gates("min", minimum, names) + parse_gates("max", maximum, names)
+    sliced = checked_names("by", by)
+    gates = parse_gates("min", minimum, METRICS, sliced) + parse_gates("max", maximum, METRICS, sliced)
+    fields = fields_of([*(FIELD_PREFIX + name for name in sliced), *(gate.groupings[0] for gate in gates)])
+    rows = checked_rows_file(rows, [predictions, labels, calibration, train, reading.questions])
     settings = checked_settings(reading, bins, seed)
     fitted = None if calibration is None else Calibration.read(calibration)
-    settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted)
-    answers, joined = read_labelled(predictions, labels, reading)
+    settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted, fields=fields)
+    answers, joined = read_labelled(predictions, labels, reading, columns=fields, all_columns=rows is not None)
     grader = Grader(settings.decide(answers), joined, settings)
-    return evaluation(grader, gates, baselines=baselines, train=train, intervals=intervals, with_details=details)
+    return evaluation(
+        grader, gates, baselines=baselines, train=train, intervals=intervals, with_details=details, rows=rows
+    )
+
+
+def checked_names(keyword: str, names: object) -> list[str]:
+    """A keyword that takes one name or several."""
+    listed: list[Any] = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) and name for name in listed):
+        raise ClefError(f"{option(keyword)} takes a name or several names, found {show(names)}.")
+    return list(dict.fromkeys(listed))
 
 
 def checked_settings(reading: Reading, bins: int, seed: int) -> Settings:

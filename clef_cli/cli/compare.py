@@ -1,17 +1,17 @@
 """`clef compare`."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
-from clef_cli.choices import By
+from clef_cli.cli.evaluate import RowsFile
 from clef_cli.cli.options import GATE, Bins, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
 from clef_cli.cli.reading_flags import Reading
-from clef_cli.errors import ClefError
 
-EXAMPLE = "clef compare reference.jsonl port.jsonl --max max_logit_shift=1e-4"
+EXAMPLE = "clef compare reference.jsonl q4.jsonl --max confident_flips=0"
 
 
 def run(
@@ -22,8 +22,20 @@ def run(
     threshold: Annotated[
         float | None, Option(metavar="X", help="Count answers whose top probability moved across X.")
     ] = None,
-    by: Annotated[By | None, Option(help="Break the tables down. Default: overall, or type with --metric.")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="The metric to break down. Default: accuracy.")] = None,
+    margin: Annotated[float, Option(metavar="X", help="A flip is confident if BASE's top option led by more.")] = 0.4,
+    by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="Break down by type, category, question_id, question, option or a field. Repeatable."
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="The metric to rank and break down by. Default: accuracy, or without labels mean_kl."
+        ),
+    ] = None,
+    rows: RowsFile = None,
     minimum: Minimum = None,
     maximum: Maximum = None,
     max_regression: Annotated[
@@ -36,16 +48,9 @@ def run(
 ) -> None:
     """Set runs side by side, with or without labels."""
     from clef_cli.api.comparing import compare
-    from clef_cli.evaluation.metrics.definitions import COVERAGE, METRICS
-    from clef_cli.evaluation.metrics.gates import check_metric
     from clef_cli.reports.compare_report import describe_comparison
 
-    metrics = {metric.name: metric for metric in METRICS if metric is not COVERAGE}
-    shown = check_metric(metric or "accuracy", metrics)
-    grouping = by or ("question" if metrics[shown].per_question else "type" if metric else "overall")
-    if metric and labels is None:
-        raise ClefError("--metric needs --labels.")
-    output.check([base, *new, labels, reading.questions])
+    output.check([base, *new, labels, reading.questions], [rows] if rows else [])
     result = compare(
         base,
         *new,
@@ -54,11 +59,14 @@ def run(
         maximum=maximum or (),
         max_regression=max_regression or (),
         threshold=threshold,
-        by=grouping,
-        details=output.details if labels is None else output.needs_details,
+        margin=margin,
+        by=by or (),
+        metric=metric,
+        rows=rows,
+        details=output.needs_details,
         bins=bins,
         seed=seed,
         **asdict(reading),
     )
-    output.emit(result, lambda view: describe_comparison(result, view, grouping, shown), output.view())
+    output.emit(result, partial(describe_comparison, result), output.view())
     output.exit_if_failed([verdict for compared in result["runs"] for verdict in compared["gates"]])

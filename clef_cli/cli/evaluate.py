@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -10,16 +11,24 @@ from clef_cli.cli.options import Bins, CalibrationFile, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
 from clef_cli.cli.reading_flags import Labels, Predictions, Reading
 
+RowsFile = Annotated[
+    Path | None, Option("--rows", metavar="FILE", help="Write a row for each answer, as .csv or .jsonl.")
+]
+
 EXAMPLE = "clef eval preds.jsonl sample_data/labels.jsonl --min accuracy=0.6 --report report.md"
 
 
 def run(
     predictions: Predictions,
-    labels: Labels,
+    labels: Labels = None,
     *,
     minimum: Minimum = None,
     maximum: Maximum = None,
-    baselines: Annotated[bool, Option("--baselines", help="Add a random guess for comparison.")] = False,
+    by: Annotated[
+        list[str] | None, Option(metavar="FIELD", help="Slice by a field of the labels or predictions. Repeatable.")
+    ] = None,
+    rows: RowsFile = None,
+    baselines: Annotated[bool, Option("--baselines", help="Add a random guess and the commonest label.")] = False,
     train: Annotated[
         str | None, Option(metavar="LABELS", help="Training labels, for an average-answer baseline too.")
     ] = None,
@@ -37,12 +46,14 @@ def run(
     from clef_cli.api.evaluating import evaluate
     from clef_cli.reports.eval_report import describe_evaluation
 
-    output.check([predictions, labels, train, calibration, reading.questions])
+    output.check([predictions, labels, train, calibration, reading.questions], [rows] if rows else [])
     result = evaluate(
         predictions,
         labels,
         minimum=minimum or (),
         maximum=maximum or (),
+        by=by or (),
+        rows=rows,
         abstain=abstain,
         calibration=calibration,
         baselines=baselines,

@@ -3,51 +3,96 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clef_cli.choices import By
-from clef_cli.evaluation.comparison.runs import PAIR_METRICS, BaseRun, Comparison, NewRun
+from clef_cli.errors import count, show
+from clef_cli.evaluation.comparison.changes import PAIR_METRICS
+from clef_cli.evaluation.comparison.runs import BaseRun, Comparison, NewRun
 from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS
-from clef_cli.evaluation.metrics.definitions import METRICS
+from clef_cli.evaluation.metrics.definitions import METRICS, metrics_of
+from clef_cli.evaluation.metrics.groupings import OPTION, Grouping, grouping
 from clef_cli.reports import parts
 from clef_cli.reports.detail_blocks import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View, number, precise, signed
 
-_SHIFTS = [metric.name for metric in SHIFT_METRICS if metric.name != "n"] + [metric.name for metric in PAIR_METRICS]
+_COUNTED = [name for name in [*SHIFT_METRICS, *PAIR_METRICS] if name not in METRICS]
+_IN_RANKING = ["accuracy", "log_loss", "ece", "fixed", "broken", "confident_flips", "flips", "mean_kl", "p99_shift"]
+_INTERVAL = ["change", "95% from", "to"]
 
 
-def describe_comparison(result: Comparison, view: View, by: By, metric: str) -> Document:
-    base, runs = result["base"], result["runs"]
+def describe_comparison(result: Comparison, view: View) -> Document:
+    """One run is shown in full. Several are ranked in one table, and shown in full only with the details."""
+    base, runs = result["base"], sorted(result["runs"], key=lambda run: run["rank"])
     every: list[BaseRun] = [base, *runs]
-    blocks: list[Block] = [parts.summary(result["n_questions"], result["skipped"], result["signature"])]
-    blocks += [note for run in every for note in parts.mixed_heads(f"The predictions in {run['name']}", run["heads"])]
-    blocks += _shifts(base, runs, by, view)
+    by, in_full = [grouping(name) for name in result["by"]], len(runs) == 1 or view.details
+    blocks: list[Block] = [note for run in runs for note in _token_mismatches(base, run)]
+    blocks.append(parts.summary(result["n_questions"], result["skipped"], result["signature"]))
+    blocks += [note for run in every for note in parts.cautions(run, run["name"])]
+    blocks += parts.fitted_labels(any(run["report"]["fitted_labels"] for run in every if "report" in run))
+
+    if len(runs) > 1 and "report" in base:
+        blocks.append(_ranking(base, runs, result["metric"]))
+    if in_full or "report" not in base:
+        blocks += _shifts(base, runs, by, result["metric"], view)
     if "report" in base:
-        blocks += [_overall(base, runs)] if by == "overall" else _grouped(base, runs, by, metric, view)
+        blocks += [_side_by_side(base, runs)] if in_full and not by else []
+        blocks += [block for one in by for block in _grouped(base, runs, one, result["metric"], view)]
         blocks.append(Note("A change is new less base; its interval is paired, over records.", "faint"))
-    for run in runs:
-        blocks += _flips(run, view)
+        blocks += parts.no_interval(result["no_interval"], [result["metric"], *(["ece"] * (in_full and not by))])
+    if in_full:
+        blocks += [block for run in runs for block in _findings(run, result["margin"], view)]
     if details := {run["name"]: run["report"]["details"] for run in every if "details" in run.get("report", {})}:
         blocks += detail_blocks(details, view)
+    blocks.append(parts.signature_note(result["signature"]))
     verdicts = [(run["name"] if len(runs) > 1 else "", verdict) for run in runs for verdict in run["gates"]]
-    blocks += [parts.signature_note(result["signature"]), *parts.gate_blocks(verdicts, view)]
-    return Document("compare", blocks, parts.gate_checks(verdicts))
+    return parts.gated("compare", blocks, verdicts, view)
 
 
-def _shifts(base: BaseRun, runs: list[NewRun], by: By, view: View) -> list[Block]:
-    columns = [name for name in _SHIFTS if any(name in run for run in runs)]
+def _token_mismatches(base: BaseRun, run: NewRun) -> list[Note]:
+    if not run["mismatched"]:
+        return []
+    first = run["mismatched"][0]
+    text = (
+        f"{run['name']} read other tokens than {base['name']} in {count(len(run['mismatched']), 'record')}, such as "
+        f"{first['new']:,} for {first['base']:,} in {show(first['id'])}. Check its tokenizer and context length."
+    )
+    return [Note(text, "bad")]
+
+
+def _ranking(base: BaseRun, runs: list[NewRun], metric: str) -> Table:
+    def cells(run: Mapping[str, Any], names: list[str]) -> list[str]:
+        overall = run["report"]["overall"]
+        return [number(overall[name]) if name in overall else precise(run.get(name)) for name in names]
+
+    defined = [name for name in dict.fromkeys([metric, *_IN_RANKING]) if any(cells(run, [name])[0] for run in runs)]
+    first, rest = defined[:1], defined[1:]
+    paired = first[0] in runs[0]["changes"]["overall"]
+    lines = []
+    for run in runs:
+        change = _change(run["changes"]["overall"], run["intervals"]["overall"], first[0]) if paired else []
+        lines.append(Line([run["name"], *cells(run, first), *change, *cells(run, rest)]))
+    lines.append(Line([f"{base['name']} (base)", *cells(base, first), *[""] * 3 * paired, *cells(base, rest)], "faint"))
+    return Table(f"Best first by {metric}", ["", *first, *_INTERVAL * paired, *rest], lines)
+
+
+def _shifts(base: BaseRun, runs: list[NewRun], by: list[Grouping], metric: str, view: View) -> list[Block]:
+    columns = [name for name in _COUNTED if any(name in run for run in runs)]
 
     def cells(name: str, values: Mapping[str, Any]) -> list[str]:
         return [name, *(precise(values.get(column)) for column in columns)]
 
     lines, left_out = [], 0
     for run in runs:
-        groups = run["shifts"].get(f"by_{by}", {})
-        shown, hidden = parts.worst(groups.items(), lambda item: item[1]["flip_rate"] + item[1]["max_shift"], view)
-        lines += [Line(cells(run["name"], run), "strong"), *(Line(cells(*item), nested=True) for item in shown)]
-        left_out += hidden
-    return [Table(f"Against {base['name']}", ["", *columns], lines), *parts.more(left_out, "groups")]
+        lines.append(Line(cells(run["name"], run), "strong"))
+        for one in by:
+            groups = one.get(run["shifts"]).items()
+            shown, hidden = parts.worst(groups, lambda item: item[1]["flip_rate"] + item[1].get("max_shift", 0), view)
+            lines += [Line([f"by {one.title}"], "section")] if shown else []
+            lines += [Line(cells(*item), nested=True) for item in shown]
+            left_out += hidden
+    title = f"Against {base['name']}" + (f", best first by {metric}" if len(runs) > 1 else "")
+    return [Table(title, ["", *columns], lines), *parts.more(left_out, "groups")]
 
 
-def _overall(base: BaseRun, runs: list[NewRun]) -> Table:
+def _side_by_side(base: BaseRun, runs: list[NewRun]) -> Table:
     columns = parts.metric_columns(run["report"]["overall"] for run in (base, *runs))
     lines = [parts.metric_line(base["name"], base["report"]["overall"], columns)]
     for run in runs:
@@ -57,32 +102,70 @@ def _overall(base: BaseRun, runs: list[NewRun]) -> Table:
     return Table("Side by side", ["", *columns], lines)
 
 
-def _grouped(base: BaseRun, runs: list[NewRun], by: By, metric: str, view: View) -> list[Block]:
-    worse = -1 if next(m.better for m in METRICS if m.name == metric) == "higher" else 1
+def _grouped(base: BaseRun, runs: list[NewRun], by: Grouping, metric: str, view: View) -> list[Block]:
+    metric = metric if metric in metrics_of(by) else "f1" if by is OPTION else "accuracy"
+    worse = -1 if metrics_of(by)[metric].better == "higher" else 1
 
-    def cell(keyed: Mapping[str, Any], group: str | None) -> Any:
-        return (keyed["overall"] if group is None else keyed[f"by_{by}"][group]).get(metric)
+    def groups(keyed: Mapping[str, Any]) -> dict[str | None, Any]:
+        """With the overall group under None, since a user's group may have any name."""
+        return {None: keyed["overall"]} | by.get(keyed)
+
+    was = groups(base["report"])
+    tables = [(groups(run["report"]), groups(run["changes"]), groups(run["intervals"])) for run in runs]
 
     def line(group: str | None) -> Line:
-        cells = ["overall" if group is None else group, number(cell(base["report"], group))]
-        for run in runs:
-            interval = cell(run["intervals"], group) or (None, None)
-            cells += [number(cell(run["report"], group)), *map(signed, (cell(run["changes"], group), *interval))]
+        cells = ["overall" if group is None else group, number(was[group].get(metric))]
+        for now, changes, intervals in tables:
+            cells += [number(now.get(group, {}).get(metric))]
+            cells += _change(changes.get(group, {}), intervals.get(group, {}), metric)
         return Line(cells, "strong" if group is None else "plain")
 
-    names = list(runs[0]["changes"][f"by_{by}"])
-    shown, hidden = parts.worst(
-        names, lambda name: max(worse * (cell(run["changes"], name) or 0) for run in runs), view
-    )
-    columns = ["", base["name"], *(name for run in runs for name in (run["name"], "change", "95% from", "to"))]
-    return [Table(f"{metric} by {by}", columns, [*map(line, [None, *shown])]), *parts.more(hidden, "groups")]
+    def badness(group: str) -> float:
+        return float(max(worse * changes.get(group, {}).get(metric, 0) for _, changes, _ in tables))
+
+    shown, hidden = parts.worst(by.get(base["report"]), badness, view)
+    lines = [line(None)] if metric in was[None] else []
+    columns = ["", base["name"], *(name for run in runs for name in (run["name"], *_INTERVAL))]
+    return [Table(f"{metric} by {by.title}", columns, [*lines, *map(line, shown)]), *parts.more(hidden, "groups")]
 
 
-def _flips(run: NewRun, view: View) -> list[Block]:
-    shown, hidden = parts.worst(run["flipped"], lambda flip: flip["base_margin"], view)
-    lines = [
-        Line([f["id"], f["question"], f["base"], f["new"], number(f["base_margin"]), number(f["new_margin"])])
+def _change(changes: Mapping[str, float], intervals: Mapping[str, list[float]], metric: str) -> list[str]:
+    return [signed(value) for value in (changes.get(metric), *intervals.get(metric, (None, None)))]
+
+
+def _findings(run: NewRun, margin: float, view: View) -> list[Block]:
+    values: Mapping[str, Any] = run
+    blocks: list[Block] = [
+        Note(f"{metric} in {run['name']} is at record {show(place['id'])}, question {show(place['question'])}.")
+        for metric, place in run["maxima"].items()
+        if values[metric]
+    ]
+    if not run["flipped"]:
+        return blocks
+    bands = [
+        Line(
+            [
+                f"{band['low']:g} to {band['high']:g}",
+                number(band["n"]),
+                number(band["flips"]),
+                precise(band["flip_rate"]),
+            ]
+        )
+        for band in run["flips_by_confidence"]
+    ]
+    shown, hidden = parts.worst(run["flipped"], lambda flip: flip["base_margin"] or 0, view)
+    flips = [
+        Line(
+            [f["id"], f["question"], f["base"] or "", f["new"] or "", *map(number, (f["base_margin"], f["new_margin"]))]
+        )
         for f in shown
     ]
-    columns = ["record", "question", "base", "new", "base_margin", "new_margin"]
-    return [Table(f"Flips in {run['name']}", columns, lines, 4), *parts.more(hidden, "flips")] if lines else []
+    return [
+        *blocks,
+        Table(f"Flip rates in {run['name']}", ["base's confidence", "n", "flips", "flip_rate"], bands),
+        Table(f"Flips in {run['name']}", ["record", "question", "base", "new", "base_margin", "new_margin"], flips, 4),
+        *parts.more(hidden, "flips"),
+        Note(
+            f"A flip is confident where base_margin, the top probability less the next, is above {margin:g}.", "faint"
+        ),
+    ]

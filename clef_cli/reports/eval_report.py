@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from clef_cli.errors import count, show_all
+from clef_cli.errors import count, option, show_all
+from clef_cli.evaluation.metrics.definitions import OPTION_METRICS
+from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, OVERALL, QUESTION, Grouping, grouping
 from clef_cli.evaluation.metrics.report import Evaluation
 from clef_cli.reports import parts
 from clef_cli.reports.detail_blocks import detail_blocks
@@ -14,23 +16,27 @@ from clef_cli.schema.targets import loose
 def describe_evaluation(result: Evaluation, view: View) -> Document:
     blocks: list[Block] = [
         parts.summary(result["n_questions"], result["skipped"], result["signature"]),
-        *parts.mixed_heads("The predictions", result["signature"]["heads"]),
+        *parts.cautions(result),
+        *parts.fitted_labels(result["fitted_labels"]),
         *_lookalikes(result["by_category"]),
         *_metrics(result, view),
+        *_options(result, view),
     ]
     if floored := result["log_loss_floored"]:
         blocks.append(
             Note(f"{count(floored, 'question')} met log_loss's floor: the label's probability is under 1e-12.")
         )
     if (guesses := result.get("baselines")) and guesses.get("average answer") == guesses["random guess"]:
-        blocks.append(Note("The average answer is uniform. Does --train have the same categories and questions?"))
+        blocks.append(
+            Note(f"The average answer is uniform. Does {option('train')} have the same categories and questions?")
+        )
     if "intervals" in result:
+        blocks += parts.no_interval(result["no_interval"], {*result["overall"], "macro_f1"})
         blocks.append(Note("ece_floor is the ece of a perfectly calibrated model at this size.", "faint"))
     if "details" in result:
         blocks += detail_blocks({"predictions": result["details"]}, view)
-    verdicts = [("", verdict) for verdict in result["gates"]]
-    blocks += [parts.signature_note(result["signature"]), *parts.gate_blocks(verdicts, view)]
-    return Document("eval", blocks, parts.gate_checks(verdicts))
+    blocks.append(parts.signature_note(result["signature"]))
+    return parts.gated("eval", blocks, [("", verdict) for verdict in result["gates"]], view)
 
 
 def _lookalikes(categories: Iterable[str]) -> list[Note]:
@@ -43,27 +49,41 @@ def _lookalikes(categories: Iterable[str]) -> list[Note]:
 
 
 def _metrics(result: Evaluation, view: View) -> list[Block]:
-    intervals = result.get("intervals", {})
-    sections = {"type": result["by_type"], "category": result["by_category"], "question": result["by_question"]}
+    """The fields that the user asked for come first. Without categories, the split of questions by them is left out."""
+    sections = [grouping(FIELD_PREFIX + field) for field in result.get("by_field", ())]
+    left_out = (OVERALL, OPTION) if result["by_category"] else (OVERALL, OPTION, QUESTION)
+    sections += [one for one in GROUPINGS.values() if one not in left_out]
     guesses = {name: guess["overall"] for name, guess in result.get("baselines", {}).items()}
-    columns = parts.metric_columns([result["overall"], *guesses.values(), *result["by_question"].values()])
+    shown = {one: _worst(one, result, "accuracy", view) for one in sections}
+    groups = [group for worst, _ in shown.values() for _, group in worst]
+    columns = parts.metric_columns([result["overall"], *guesses.values(), *groups])
+
     lines = [parts.metric_line("overall", result["overall"], columns)._replace(style="strong")]
-    lines += parts.interval_lines(intervals.get("overall", {}), columns)
+    lines += parts.interval_lines(result.get("intervals", {}).get("overall", {}), columns)
     lines += [parts.metric_line(name, guess, columns) for name, guess in guesses.items()]
-    left_out = 0
-    for kind, groups in sections.items():
-        shown, hidden = parts.worst(groups.items(), lambda item: _badness(item[1]), view)
-        left_out += hidden
-        if shown:
-            lines.append(
-                Line([f"by {kind}" + (f": worst {len(shown)} of {len(groups):,}" if hidden else "")], "section")
-            )
-        for name, group in shown:
-            lines.append(parts.metric_line(name, group, columns)._replace(nested=True))
-            lines += parts.interval_lines(intervals.get(f"by_{kind}", {}).get(name, {}), columns)
-    return [Table("", ["", *columns], lines), *parts.more(left_out, "groups")]
+    for one, (worst, hidden) in shown.items():
+        lines += _section(one, result, worst, hidden, columns)
+    return [Table("", ["", *columns], lines), *parts.more(sum(hidden for _, hidden in shown.values()), "groups")]
 
 
-def _badness(group: Mapping[str, float]) -> float:
-    """The lowest accuracy first, and of equals the largest group."""
-    return -group.get("accuracy", 0) + 1e-12 * group["n"]
+def _options(result: Evaluation, view: View) -> list[Block]:
+    worst, hidden = _worst(OPTION, result, "f1", view)
+    lines = _section(OPTION, result, worst, hidden, list(OPTION_METRICS))
+    return [Table("", ["", *OPTION_METRICS], lines), *parts.more(hidden, "options")] if lines else []
+
+
+Named = list[tuple[str, Mapping[str, float]]]
+
+
+def _worst(by: Grouping, result: Evaluation, metric: str, view: View) -> tuple[Named, int]:
+    """The lowest value first, and of equals the largest group."""
+    return parts.worst(by.get(result).items(), lambda item: 1e-12 * item[1]["n"] - item[1].get(metric, 0), view)
+
+
+def _section(by: Grouping, result: Evaluation, groups: Named, hidden: int, columns: list[str]) -> list[Line]:
+    title = f"by {by.title}" + (f": worst {len(groups)} of {len(groups) + hidden:,}" if hidden else "")
+    lines, intervals = [Line([title], "section")] if groups else [], by.get(result.get("intervals", {}))
+    for name, group in groups:
+        lines.append(parts.metric_line(name, group, columns)._replace(nested=True))
+        lines += parts.interval_lines(intervals.get(name, {}), columns)
+    return lines

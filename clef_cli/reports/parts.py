@@ -1,28 +1,23 @@
 """The parts that several commands' reports share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from heapq import nlargest
 from typing import TypeVar
 
 from clef_cli.errors import count
-from clef_cli.evaluation.metrics.definitions import METRICS
+from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
 from clef_cli.evaluation.metrics.gates import Verdict
-from clef_cli.evaluation.metrics.report import Signature
-from clef_cli.reports.document import Block, Check, Line, Note, Table, View, number
+from clef_cli.evaluation.metrics.grading import Cautions, Signature
+from clef_cli.reports.document import Block, Check, Document, Line, Note, Table, View, number
 
 Item = TypeVar("Item")
 
 SHOWN = 20
+_IN_VERDICT = 3
 _SKIPPED = {
     "unlabeled": "without a label",
     "unpredicted": "labelled but not predicted",
     "unmatched": "not in every run",
-}
-_DEFINED = {
-    "coverage": "with --abstain, calibrated thresholds, or 'abstained' in the predictions",
-    "score_error": "for score questions",
-    "auc": "for nouls with both true and false labels",
-    "macro_f1": "for one question with hard labels, as in question/*:macro_f1",
-    "max_logit_shift": "where both runs have every logit",
 }
 
 
@@ -31,7 +26,7 @@ def worst(items: Iterable[Item], badness: Callable[[Item], float], view: View) -
     every = list(items)
     if view.everything or len(every) <= SHOWN:
         return every, 0
-    return sorted(every, key=badness, reverse=True)[:SHOWN], len(every) - SHOWN
+    return nlargest(SHOWN, every, key=badness), len(every) - SHOWN
 
 
 def more(hidden: int, what: str) -> list[Note]:
@@ -41,9 +36,7 @@ def more(hidden: int, what: str) -> list[Note]:
 def metric_columns(groups: Iterable[Mapping[str, object]]) -> list[str]:
     """The metrics that some group has."""
     present = {name for group in groups for name in group}
-    names = [metric.name for metric in METRICS]
-    names.insert(names.index("ece") + 1, "ece_floor")
-    return [name for name in names if name in present]
+    return [name for name in METRICS | OPTION_METRICS if name in present]
 
 
 def metric_line(name: str, group: Mapping[str, float], columns: Sequence[str]) -> Line:
@@ -68,24 +61,62 @@ def summary(questions: int, skipped: Mapping[str, int], signature: Signature) ->
     return Note(text + ("; joined by order, not by id" if signature["join"] == "order" else ""), "strong")
 
 
-def mixed_heads(name: str, heads: Sequence[str]) -> list[Note]:
-    mixed = f"{name} come from {len(heads):,} different heads: {_listed(heads)}"
-    return [Note(mixed, "bad")] if len(heads) > 1 else []
+def cautions(run: Cautions, name: str = "") -> list[Note]:
+    """What to know of a run before reading its numbers. `name` says which run, if there are several."""
+    texts = [
+        f"The predictions come from {len(names):,} different {part}: {_listed(names)}"
+        for part, names in run["mixed"].items()
+    ]
+    counted = [
+        (run["truncated"], "record", "had a truncated state."),
+        (run["failed"], "missing prediction", "counted as wrong, and left out of the metrics of probabilities."),
+        (run["top_only"], "answer", "gave only a top choice, so the metrics that need all probabilities are absent."),
+    ]
+    texts += [f"{count(n, noun)} {what}" for n, noun, what in counted if n]
+    return [Note(f"{name}: {text}" if name else text, "bad") for text in texts]
+
+
+def fitted_labels(fitted: bool) -> list[Note]:
+    text = "These labels fitted the calibration, so the numbers are better than new records will give."
+    return [Note(text, "bad")] if fitted else []
+
+
+def no_interval(reasons: Mapping[str, str], shown: Collection[str]) -> list[Note]:
+    return [Note(f"{metric} has no interval: {why}.", "faint") for metric, why in reasons.items() if metric in shown]
 
 
 def signature_note(signature: Signature) -> Note:
     parts = [f"clef {signature['version']}", f"bins {signature['bins']}", f"seed {signature['seed']}"]
     parts += [f"head {_listed(signature['heads'])}"] if signature["heads"] else []
+    made = [origin | origin.get("provenance", {}) for origin in signature["origins"]]
+    for part in ("config", "backbone", "adapter", "tokenizer", "dtype"):
+        names = sorted({origin[part] for origin in made if origin.get(part)})
+        parts += [f"{part} {_listed(names)}"] if names else []
+    parts += [f"where {name}={','.join(values)}" for name, values in signature["where"].items()]
     parts += [f"labels {signature['labels']}"] if signature["labels"] else []
     parts += [f"calibration {signature['calibration']}"] if signature["calibration"] else []
     parts += [] if signature["abstain"] is None else [f"abstain {signature['abstain']:g}"]
     return Note(" | ".join(parts), "faint")
 
 
-def gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Block]:
-    """The gates, each with the name of its run if there are several. Failed ones come last, and are all shown."""
+def gated(command: str, blocks: list[Block], verdicts: Sequence[tuple[str, Verdict]], view: View) -> Document:
+    """A report with its verdict and its gates, each paired with the name of its run if there are several."""
     if not verdicts:
-        return []
+        return Document(command, blocks)
+    failures = [_failure(run, verdict) for run, verdict in verdicts if not verdict["passed"]]
+    if failures:
+        listed = ". ".join(failures[:_IN_VERDICT]) + (", and more." if len(failures) > _IN_VERDICT else ".")
+        verdict = Note(f"{len(failures):,} of {count(len(verdicts), 'gate')} failed: {listed}", "bad")
+    else:
+        verdict = Note(f"{len(verdicts):,} of {count(len(verdicts), 'gate')} passed.", "good")
+    checks = [
+        Check(f"{_subject(run, v)} {_limit(v)}", None if v["passed"] else _failure(run, v)) for run, v in verdicts
+    ]
+    return Document(command, [*blocks, *_gate_blocks(verdicts, view)], checks, verdict)
+
+
+def _gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Block]:
+    """Failed gates come last, and are all shown."""
     failed = [pair for pair in verdicts if not pair[1]["passed"]]
     passed, hidden = worst((pair for pair in verdicts if pair[1]["passed"]), lambda _: 0, view)
     lines = [
@@ -96,8 +127,7 @@ def gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Blo
         for run, v in passed + failed
     ]
     title = f"Gates: {len(failed):,} of {len(verdicts):,} failed" if failed else f"Gates: all {len(verdicts):,} passed"
-    undefined = dict.fromkeys(verdict["metric"] for _, verdict in failed if verdict["value"] is None)
-    reasons = [Note(f"{metric} is defined only {_DEFINED[metric]}.") for metric in undefined if metric in _DEFINED]
+    reasons = map(Note, dict.fromkeys(verdict["reason"] for _, verdict in failed if "reason" in verdict))
     return [
         *more(hidden, "passed gates"),
         *reasons,
@@ -105,14 +135,8 @@ def gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Blo
     ]
 
 
-def gate_checks(verdicts: Sequence[tuple[str, Verdict]]) -> list[Check]:
-    return [
-        Check(
-            f"{_subject(run, v)} {_limit(v)}",
-            None if v["passed"] else f"{_subject(run, v)} is {_value(v)}; must be {_limit(v)}",
-        )
-        for run, v in verdicts
-    ]
+def _failure(run: str, verdict: Verdict) -> str:
+    return f"{_subject(run, verdict)} is {_value(verdict)}; must be {_limit(verdict)}"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -81,7 +81,7 @@ def test_no_result_depends_on_the_order_of_lines_questions_or_options(seed):
     assert clef_cli.evaluate(*again, **everything) == clef_cli.evaluate(predictions, labels, **everything)
 
 
-@pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
+@pytest.mark.parametrize("metric", METRICS.values(), ids=lambda metric: metric.name)
 def test_doubling_the_data_doubles_counts_and_changes_no_rate(metric):
     once = [read_lines(path) for path in (PREDICTIONS, LABELS)]
     twice = [rows + [row | {"id": row["id"] + "'"} for row in rows] for rows in once]

@@ -1,55 +1,72 @@
 """Runs set against a base run."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict, cast
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, cast
 
-from clef_cli.choices import By
-from clef_cli.errors import ClefError
+import numpy as np
+
+from clef_cli.errors import ClefError, option
 from clef_cli.evaluation.answers import Answers
-from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS, Flip, Shifts
-from clef_cli.evaluation.metrics.definitions import COVERAGE, METRICS, Estimator, Metric, total
-from clef_cli.evaluation.metrics.gates import Gate, Limits, Verdict, parse_gates
-from clef_cli.evaluation.metrics.groups import REPORTED, Groupings, Kind
-from clef_cli.evaluation.metrics.intervals import Bootstrap
-from clef_cli.evaluation.metrics.measurements import Group, Measurements, as_reported, fill
-from clef_cli.evaluation.metrics.report import Grader, Report, Settings, Signature, signature
-from clef_cli.evaluation.metrics.terms import Terms
-from clef_cli.ragged import Doubles
+from clef_cli.evaluation.comparison.changes import PAIR_METRICS, Pair
+from clef_cli.evaluation.comparison.findings import Findings, findings
+from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS, Shifts
+from clef_cli.evaluation.metrics.answer_rows import (
+    Columns,
+    answer_columns,
+    asked_columns,
+    graded_columns,
+    write_rows,
+)
+from clef_cli.evaluation.metrics.definitions import METRICS
+from clef_cli.evaluation.metrics.gates import Gate, Verdict
+from clef_cli.evaluation.metrics.grading import (
+    Cautions,
+    Grader,
+    Grades,
+    Report,
+    Settings,
+    Signature,
+    cautions,
+    signature,
+)
+from clef_cli.evaluation.metrics.groupings import CATEGORY, OPTION, OVERALL, QUESTION_ID, Groupings
+from clef_cli.evaluation.metrics.guards import check_one_model, check_unseen_labels
+from clef_cli.evaluation.metrics.measurements import Measurements, Metric
+from clef_cli.evaluation.metrics.report import no_interval
+from clef_cli.evaluation.metrics.terms import option_names
+from clef_cli.evaluation.reading.loader import Runs
+
+COMPARED: dict[str, Metric[Any]] = {**SHIFT_METRICS, **PAIR_METRICS, **METRICS}
 
 
-class Pair(NamedTuple):
-    base: Terms
-    new: Terms
-
-
-PAIR_METRICS: list[Metric[Pair]] = [
-    Metric("fixed", "higher", lambda pair, groups: total(groups, pair.new.right & ~pair.base.right), is_count=True),
-    Metric("broken", "lower", lambda pair, groups: total(groups, pair.base.right & ~pair.new.right), is_count=True),
-]
-
-
-class BaseRun(TypedDict):
+class BaseRun(Cautions):
     name: str
     heads: list[str]
     report: NotRequired[Report]
 
 
-class NewRun(BaseRun):
+class NewRun(BaseRun, Findings):
+    rank: int  # among the new runs, from 1
     n: int
+    token_mismatches: NotRequired[int]
+    confident_flips: NotRequired[int]
     flips: int
     flip_rate: float
-    max_shift: float
-    mean_shift: float
+    mean_kl: NotRequired[float]
+    mean_shift: NotRequired[float]
+    p99_shift: NotRequired[float]
+    max_shift: NotRequired[float]
     max_logit_shift: NotRequired[float]
     crossings: NotRequired[int]
     abstention_flips: NotRequired[int]
     fixed: NotRequired[int]
     broken: NotRequired[int]
-    shifts: dict[str, dict[str, Group]]  # the metrics that need no labels, under "by_type" or the like
+    shifts: dict[str, Any]  # the metrics that need no labels, for the chosen groupings, keyed as a report is
     changes: NotRequired[dict[str, Any]]  # new less base, keyed as a report is
-    intervals: NotRequired[dict[str, Any]]  # of the changes, overall and for the chosen grouping
-    flipped: list[Flip]
+    intervals: NotRequired[dict[str, Any]]  # of the changes, overall and for the chosen groupings
     gates: list[Verdict]
 
 
@@ -57,114 +74,147 @@ class Comparison(TypedDict):
     n_questions: int
     skipped: dict[str, int]
     threshold: float | None
+    margin: float
+    metric: str  # that the runs are ranked by
+    by: list[str]
     base: BaseRun
-    runs: list[NewRun]
+    runs: list[NewRun]  # in the order given
+    no_interval: NotRequired[dict[str, str]]
     signature: Signature
     passed: bool
 
 
-def comparison_gates(
-    minimum: Limits, maximum: Limits, max_regression: Limits, *, labelled: bool, threshold: float | None
-) -> list[Gate]:
-    shifts, labels = (
-        [metric.name for metric in SHIFT_METRICS],
-        [metric.name for metric in METRICS if metric is not COVERAGE],
-    )
-    every = dict.fromkeys([*shifts, *(metric.name for metric in PAIR_METRICS), *labels])
-    gates = parse_gates("min", minimum, every) + parse_gates("max", maximum, every)
-    gates += parse_gates("max-regression", max_regression, labels)
-    for gate in gates:
-        if not labelled and (gate.metric not in shifts or gate.bound == "max-regression" or gate.kind == "category"):
-            raise ClefError("this gate needs --labels.", gate.flag)
-        if gate.metric == "crossings" and threshold is None:
-            raise ClefError("this gate needs --threshold.", gate.flag)
-    return gates
-
-
 @dataclass(frozen=True)
-class Change:
-    """A run's metrics less the base's."""
+class Plan:
+    """What to find out about each run."""
 
-    base: Measurements[Terms]
-    new: Measurements[Terms]
+    gates: Sequence[Gate]
+    threshold: float | None
+    margin: float
+    by: list[str]  # the names of groupings
+    metric: Metric[Any] | None
+    details: bool
 
-    def values(self, kind: Kind, name: str) -> Doubles:
-        return self.new.values(kind, name) - self.base.values(kind, name)
-
-    def regression(self, kind: Kind, name: str) -> Doubles:
-        """The change, with worse as positive."""
-        return 0 - self.values(kind, name) if self.new.metrics[name].better == "higher" else self.values(kind, name)
-
-    def estimator(self, kind: Kind, name: str) -> Estimator:
-        """Paired: both runs see the same resample."""
-        base, new = self.base.estimator(kind, name), self.new.estimator(kind, name)
-        return lambda weights: new(weights) - base(weights)
-
-    def table(self, kind: Kind) -> dict[str, Group]:
-        table: dict[str, Group] = {name: {} for name in self.new.groupings[kind].names}
-        for name in self.new.rates(kind):
-            fill(table, name, self.values(kind, name))
-        return table
+    def check_without_labels(self) -> None:
+        asked = [(gate.place, gate.metric, gate.groupings, gate.bound == "max-regression") for gate in self.gates]
+        asked += [(option("metric", self.metric.name), self.metric.name, [], False)] if self.metric else []
+        asked += [(option("by", name), "n", [name], False) for name in self.by]
+        for place, metric, groupings, is_regression in asked:
+            if is_regression or metric not in SHIFT_METRICS or {CATEGORY.name, OPTION.name} & {*groupings}:
+                raise ClefError(f"this needs {option('labels')}.", place)
 
 
 class Comparer:
     """Metrics count every answer, abstained or not: a run could otherwise hide its mistakes by abstaining."""
 
-    def __init__(self, base: Answers, grader: Grader | None, threshold: float | None, by: By, details: bool) -> None:
-        self.base, self.grader, self.threshold, self.by, self.details = base, grader, threshold, by, details
-        self.groupings = Groupings(base, grader.labels.categories if grader else None)
-        if grader:
-            self.base_scores = grader.scores(grader.labelled.answering_all())
-            self.bootstrap = Bootstrap(grader.groupings, grader.settings.seed)
+    def __init__(self, runs: Runs, settings: Settings, plan: Plan) -> None:
+        (self.base, *self.others), self.unmatched = runs.answers, runs.unmatched
+        self.settings, self.plan = settings, plan
+        if runs.labels is None:
+            plan.check_without_labels()
+        self.grader = None if runs.labels is None else Grader(self.base, runs.labels, settings)
+        self.groupings = Groupings(self.base, runs.labels.categories if runs.labels else None)
+        self.base_grades = self._grades(self.base)
+        self.metric = plan.metric or (METRICS["accuracy"] if self.grader else SHIFT_METRICS["mean_kl"])
 
-    def comparison(
-        self, runs: Sequence[Answers], gates: Sequence[Gate], settings: Settings, unmatched: int
-    ) -> Comparison:
-        base = BaseRun(name=self.base.name, heads=self.base.models)
-        if self.grader:
-            base["report"] = self.grader.report(self.base_scores, with_details=self.details)
-        compared = [self._run(run, gates) for run in runs]
-        heads = sorted({model for run in (self.base, *runs) for model in run.models})
-        return Comparison(
+    def comparison(self) -> Comparison:
+        plan, grader = self.plan, self.grader
+        base = cast(BaseRun, {"name": self.base.name, "heads": self.base.models, **cautions(self.base)})
+        if grader and self.base_grades:
+            base["report"] = grader.report(self.base_grades, with_details=plan.details)
+        runs, badness = zip(*map(self._compare, self.others), strict=True)
+        if plan.gates:
+            for answers, run in zip([self.base, *self.others], [base, *runs], strict=True):
+                check_one_model(answers)
+                check_unseen_labels("report" in run and run["report"]["fitted_labels"], answers)
+        for rank, number in enumerate(sorted(range(len(runs)), key=badness.__getitem__), 1):
+            runs[number]["rank"] = rank
+        result = Comparison(
             n_questions=len(self.base),
-            skipped=({"unmatched": unmatched} if unmatched else {})
-            | (self.grader.labels.skipped if self.grader else {}),
-            threshold=self.threshold,
+            skipped=({"unmatched": self.unmatched} if self.unmatched else {})
+            | (grader.labels.skipped if grader else {}),
+            threshold=plan.threshold,
+            margin=plan.margin,
+            metric=self.metric.name,
+            by=plan.by,
             base=base,
-            runs=compared,
-            signature=signature(settings, heads, self.grader),
-            passed=all(verdict["passed"] for run in compared for verdict in run["gates"]),
+            runs=list(runs),
+            signature=signature(self.settings, [self.base, *self.others], grader),
+            passed=all(verdict["passed"] for run in runs for verdict in run["gates"]),
         )
+        if grader:
+            result["no_interval"] = no_interval(METRICS.values())
+        return result
 
-    def _run(self, new: Answers, gates: Sequence[Gate]) -> NewRun:
-        shifts = Measurements(Shifts(self.base, new, self.threshold), self.groupings, SHIFT_METRICS)
-        run: dict[str, Any] = {"name": new.name, "heads": new.models, **shifts.table("overall")["overall"]}
-        run["shifts"] = {} if self.by == "overall" else as_reported(self.by, shifts.table(self.by))
-        measures: list[Measurements[Any]] = [shifts]
-        change = None
-        if self.grader:
-            change = Change(self.base_scores, self.grader.scores(new.take(self.grader.labels.rows).answering_all()))
-            pair = Measurements(Pair(change.base.basis, change.new.basis), self.grader.groupings, PAIR_METRICS)
-            measures = [change.new, pair, shifts]
+    def write_rows(self, path: Path) -> None:
+        """Each run's answer, in columns that start with base_ and new_, or with new1_, new2_ and so on."""
+        columns = asked_columns(self.groupings)
+        if self.base_grades:
+            terms = self.base_grades.terms
+            columns |= self._on_all_rows({"label": option_names(terms.answers, terms.best)})
+        for number, run in enumerate([self.base, *self.others]):
+            prefix = "base" if not number else "new" if len(self.others) == 1 else f"new{number}"
+            own = answer_columns(run)
+            if grades := self._grades(run):
+                own |= self._on_all_rows(graded_columns(grades.terms))
+            if number:
+                own["flipped"] = self._shifts(run).flipped.tolist()
+            columns |= {f"{prefix}_{name}": cells for name, cells in own.items()}
+        write_rows(path, columns, self.base)
 
-        def check(gate: Gate) -> list[Verdict]:
-            scores = next(scores for scores in measures if gate.metric in scores.metrics)
-            return gate.check(scores, change.regression if change and gate.bound == "max-regression" else None)
+    def _compare(self, new: Answers) -> tuple[NewRun, tuple[float, float]]:
+        """A run's entry, and the key that sorts better runs first."""
+        shifts, grades = self._shifts(new), self._grades(new)
+        pair = Pair(self.base_grades, grades) if self.base_grades and grades else None
 
-        verdicts = [verdict for gate in gates for verdict in check(gate)]
-        if self.grader and change:
-            run |= pair.table("overall")["overall"] | self._labelled(self.grader, change)
-        return cast(NewRun, run | {"flipped": shifts.basis.flips(), "gates": verdicts})
+        def source(metric: str) -> Callable[[str], Measurements]:
+            if pair is None or metric in SHIFT_METRICS.keys() - METRICS.keys():
+                return shifts.by
+            return pair.by if metric in PAIR_METRICS else pair.new.by
 
-    def _labelled(self, grader: Grader, change: Change) -> dict[str, Any]:
-        changes: dict[str, Any] = {}
-        intervals: dict[str, Any] = {}
-        for kind in REPORTED:
-            changes |= as_reported(kind, change.table(kind))
-            if kind in ("overall", self.by):
-                intervals |= as_reported(kind, self.bootstrap.intervals(kind, change.new.rates(kind), change.estimator))
-        return {
-            "report": grader.report(change.new, with_details=self.details),
-            "changes": changes,
-            "intervals": intervals,
-        }
+        verdicts = [
+            verdict
+            for gate in self.plan.gates
+            for verdict in gate.check(pair.changes if pair and gate.bound == "max-regression" else source(gate.metric))
+        ]
+        shifted: dict[str, Any] = {}
+        for name in [OVERALL.name, *self.plan.by]:
+            if name != OPTION.name:
+                shifts.by(name).put_values(shifted)
+        overall = shifted.pop(OVERALL.name)
+        run = {"name": new.name, "heads": new.models, **cautions(new), **overall, "shifts": shifted}
+        run |= self._labelled(self.grader, pair) if self.grader and pair else {}
+        run |= {**findings(shifts, overall), "gates": verdicts}
+        return cast(NewRun, run), (self._badness(source(self.metric.name)), overall["flip_rate"])
+
+    def _labelled(self, grader: Grader, pair: Pair) -> dict[str, Any]:
+        counts, changes, intervals = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+        pair.by(OVERALL.name).put_values(counts)
+        for name in grader.reported:
+            pair.changes(name).put_values(changes)
+        for name in [OVERALL.name, *self.plan.by]:
+            pair.changes(name).put_intervals(intervals)
+        report = grader.report(pair.new, with_details=self.plan.details)
+        return {**counts[OVERALL.name], "report": report, "changes": changes, "intervals": intervals}
+
+    def _badness(self, measure: Callable[[str], Measurements]) -> float:
+        """The metric, lower being better. One that has no overall value is averaged over its groups."""
+        metric = self.metric
+        over = OPTION if metric not in COMPARED.values() else QUESTION_ID if metric.per_question else OVERALL
+        values = measure(over.name).values(metric.name)
+        if np.isnan(values).all():
+            return math.inf
+        return float(np.nanmean(values)) * (-1 if metric.better == "higher" else 1)
+
+    def _shifts(self, new: Answers) -> Shifts:
+        return Shifts(self.base, new, self.groupings, self.plan.threshold, self.plan.margin)
+
+    def _grades(self, run: Answers) -> Grades | None:
+        return self.grader.measure(run.take(self.grader.labels.rows).answering_all()) if self.grader else None
+
+    def _on_all_rows(self, labelled: Columns) -> Columns:
+        """Columns of the labelled answers, with empty cells for the others."""
+        assert self.grader
+        cells = np.full((len(labelled), len(self.base)), None)
+        cells[:, self.grader.labels.rows] = np.array(list(labelled.values()), object)
+        return dict(zip(labelled, cells.tolist(), strict=True))

@@ -1,23 +1,29 @@
 """Guessers that a model has to beat."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from clef_cli.evaluation.answers import Answers, Categories
+from clef_cli.evaluation.metrics.groups import sum_by
+from clef_cli.evaluation.reading.loader import Reading
 from clef_cli.evaluation.reading.training import training_sums
 from clef_cli.files.rows import Source
-from clef_cli.ragged import Doubles, Ragged
-from clef_cli.schema.labels import LabelReader
+from clef_cli.ragged import Bools, Doubles, Ragged
 
 
 def random_guess(answers: Answers) -> Answers:
-    return _guessing(answers, answers.layout.spread(1 / answers.layout.counts))
+    return _guessing(answers, np.ones(answers.layout.size))
 
 
-def average_answer(answers: Answers, categories: Categories, train: Source, reader: LabelReader) -> Answers:
+def commonest_label(answers: Answers, best: Bools) -> Answers:
+    """How often each option [O] is the label of the same question, so the commonest one is always on top."""
+    catalog = Ragged(answers.catalog.option_counts)
+    options = catalog.options_of(answers.question)
+    return _guessing(answers, sum_by(options, best, catalog.size)[options])
+
+
+def average_answer(answers: Answers, categories: Categories, train: Source, reading: Reading) -> Answers:
     """The mean training target of the same category, question and options; uniform where there is none."""
-    sums = training_sums(answers, train, reader)
+    sums = training_sums(answers, train, reading)
     names, size = [*categories.names, None], len(answers.catalog.questions)
     keys, member = np.unique(categories.of_record[answers.record] * size + answers.question, return_inverse=True)
     category, question = np.divmod(keys, size)
@@ -28,8 +34,20 @@ def average_answer(answers: Answers, categories: Categories, train: Source, read
             for c, q, options in zip(category.tolist(), question.tolist(), layout.counts.tolist(), strict=True)
         ]
     )
-    return _guessing(answers, (weights / layout.spread(layout.sum(weights)))[layout.options_of(member)])
+    return _guessing(answers, weights[layout.options_of(member)])
 
 
-def _guessing(answers: Answers, probabilities: Doubles) -> Answers:
-    return replace(answers, probabilities=probabilities, abstained=None)
+def _guessing(answers: Answers, weights: Doubles) -> Answers:
+    """Answers to the same questions, in proportion to `weights` [O], with nothing else of the run's own."""
+    layout = answers.layout
+    return Answers(
+        name=answers.name,
+        origins=[],
+        record_ids=answers.record_ids,
+        catalog=answers.catalog,
+        record=answers.record,
+        question=answers.question,
+        probabilities=weights / layout.spread(layout.sum(weights)),
+        logits=np.full(layout.size, np.nan),
+        abstained=None,
+    )

@@ -1,162 +1,191 @@
-"""The metrics of labelled answers, each declared once. Tables, gates and intervals all derive from `METRICS`.
+"""The metrics of labelled answers, each declared once. Below, p is an answer's probabilities and t its target."""
 
-A metric prepares an estimator: a function from weights [B, R], how often each record counts, to the metric's
-value in each group [B, G], with NaN where it is undefined. Weights of 1 give the value itself, and the weights
-of a bootstrap give its interval.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+import math
+from typing import Any
 
 import numpy as np
 
-from clef_cli.evaluation.answers import TIE
-from clef_cli.evaluation.metrics.groups import Cells, Groups, Runs
-from clef_cli.evaluation.metrics.terms import Terms
-from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.evaluation.answers import LOG_FLOOR, TIE
+from clef_cli.evaluation.metrics.groupings import OPTION, Grouping
+from clef_cli.evaluation.metrics.groups import Cells, Groups, stable_order, sum_by
+from clef_cli.evaluation.metrics.intervals import Sample
+from clef_cli.evaluation.metrics.measurements import Metric, by_name, counting
+from clef_cli.evaluation.metrics.terms import Picks, Terms
+from clef_cli.ragged import Doubles, Ints
 
-Estimator = Callable[[Doubles], Doubles]
-Basis = TypeVar("Basis")
-
-
-@dataclass(frozen=True)
-class Metric(Generic[Basis]):
-    name: str
-    better: Literal["higher", "lower"]
-    prepare: Callable[[Basis, Groups], Estimator]
-    only_type: str | None = None
-    per_question: bool = False
-    is_count: bool = False
-
-    def fits(self, groups: Groups) -> bool:
-        return not self.per_question or groups.kind in ("question", "question_id")
+_SIMULATIONS = 200
+_DRAWS_AT_ONCE = 1 << 17
 
 
-def total(groups: Groups, keep: Bools | None = None) -> Estimator:
-    """How many of the answers are kept."""
-    rows = groups.rows(keep)
-    records, runs = groups.record[rows], Runs(groups.of[rows], len(groups))
-    return lambda weights: runs.sum(weights.take(records, axis=1))
+def coverage(terms: Terms, _: Groups) -> Sample | None:
+    """The share of questions that are answered."""
+    return None if terms.answers.abstained is None else Sample(terms.answered, np.ones_like(terms.answered))
 
 
-def mean(groups: Groups, values: Doubles | Bools, keep: Bools | None = None) -> Estimator:
-    """The mean value of the kept answers."""
-    rows = groups.rows(keep)
-    records, runs, kept = groups.record[rows], Runs(groups.of[rows], len(groups)), values[rows].astype(np.float64)
-
-    def estimate(weights: Doubles) -> Doubles:
-        each = weights.take(records, axis=1)
-        size = runs.sum(each)
-        return runs.sum(np.multiply(each, kept, out=each)) / size
-
-    return estimate
+def log_loss(terms: Terms, _: Groups) -> Sample:
+    """-sum t ln max(p, 1e-12). No label could cost more than one on the run's least likely option."""
+    return Sample(terms.log_loss, terms.predicted, high=-math.log(max(terms.answers.probabilities.min(), LOG_FLOOR)))
 
 
-def undefined(groups: Groups) -> Estimator:
-    return lambda weights: np.full((len(weights), len(groups)), np.nan)
-
-
-def coverage(terms: Terms, groups: Groups) -> Estimator:
-    """The share of questions that are answered, from 0 to 1. Defined only where abstaining is possible."""
-    if terms.answers.abstained is None:
-        return undefined(groups)
-    return mean(groups, terms.answered)
+def score_error(terms: Terms, _: Groups) -> Sample:
+    """|expected level of p - expected level of t|."""
+    scores = terms.answers.of_type("score")
+    return Sample(
+        terms.level_gap, terms.predicted & scores, high=terms.answers.layout.counts[scores].max(initial=1) - 1
+    )
 
 
 def confidence_bins(terms: Terms, groups: Groups) -> tuple[Ints, Cells]:
-    """The answered questions, sorted by group and then by the bin of their top probability."""
-    rows = groups.rows(terms.answered)
-    cells = Cells(groups.of[rows], len(groups), terms.bin[rows], terms.bins)
-    return rows[cells.order], cells
+    """The predicted answers, and their cells: each group split by the bin of the top probability."""
+    rows = np.flatnonzero(terms.predicted)
+    return rows, groups.split(terms.bin[rows], rows)
 
 
-def ece(terms: Terms, groups: Groups) -> Estimator:
-    """The sum over bins of |sum of top p - sum of accuracy|, divided by n. From 0 to 1."""
+def ece(terms: Terms, groups: Groups) -> Doubles:
+    """The sum over bins of |sum of top p - sum of the top option's accuracy|, divided by n."""
     rows, cells = confidence_bins(terms, groups)
-    records, gaps = groups.record[rows], (terms.answers.confidence - terms.hit)[rows]
-
-    def estimate(weights: Doubles) -> Doubles:
-        each = weights.take(records, axis=1)
-        size = cells.across.sum(cells.within.sum(each))
-        return cells.across.sum(abs(cells.within.sum(np.multiply(each, gaps, out=each)))) / size
-
-    return estimate
+    gaps = cells.sum((terms.answers.confidence - terms.top_hit)[rows])
+    return cells.sum_groups(abs(gaps)) / groups.sum(terms.predicted)
 
 
-def auc(terms: Terms, groups: Groups) -> Estimator:
-    """The chance that a true noul has a higher P(true) than a false one, ties counting half. From 0 to 1.
+def ece_floor(terms: Terms, groups: Groups) -> Doubles:
+    """The mean ECE, by simulation, of a model with these confidences that is right exactly as often as it says."""
+    rows, cells = confidence_bins(terms, groups)
+    order = stable_order(cells.of)
+    confidence, starts = terms.answers.confidence[rows[order]], np.flatnonzero(np.diff(cells.of[order], prepend=-1))
+    expected, gaps = np.add.reduceat(confidence, starts), np.zeros(len(starts))
+    random, step = np.random.default_rng(terms.seed), 1 + _DRAWS_AT_ONCE // max(1, len(rows))
+    for start in range(0, _SIMULATIONS, step):
+        right = random.random((min(step, _SIMULATIONS - start), len(rows))) < confidence
+        gaps += abs(np.add.reduceat(right, starts, axis=1, dtype=np.float64) - expected).sum(0)
+    return cells.sum_groups(gaps) / _SIMULATIONS / groups.sum(terms.predicted)
 
-    With the false ones sorted, those below each true one are a running total, so no pairs are formed.
+
+def auc(terms: Terms, groups: Groups) -> Sample:
+    """The chance that a true noul has a higher P(true) than a false one, ties counting half.
+
+    That is the mean share of its pairs that a true noul wins, and equally that a false one wins (DeLong's form).
     """
-    answers = terms.answers
-    first = answers.layout.starts  # a noul's first option is true
-    lean = 2 * terms.targets[first] - 1
-    rows = groups.rows(terms.answered & answers.of_type("noul") & (abs(lean) > TIE))
-    values, rank = np.unique(answers.probabilities[first[rows]], return_inverse=True)
-    keys = groups.of[rows] * len(values) + rank
-    order = np.argsort(keys)
-    rows, keys = rows[order], keys[order]
-    true, false = lean[rows] > 0, lean[rows] < 0
-    below, up_to = (np.searchsorted(keys[false], keys[true], side) for side in ("left", "right"))
-    bounds = np.searchsorted(groups.of[rows[false]], np.arange(len(groups) + 1))
-    true_records, false_records = groups.record[rows[true]], groups.record[rows[false]]
-    runs = Runs(groups.of[rows[true]], len(groups))
-
-    def estimate(weights: Doubles) -> Doubles:
-        running = np.zeros((len(weights), len(false_records) + 1))
-        np.cumsum(weights.take(false_records, axis=1), axis=1, out=running[:, 1:])
-        each = weights.take(true_records, axis=1)
-        trues, before = runs.sum(each), running.take(bounds, axis=1)
-        beaten = runs.sum(each * (running.take(below, axis=1) + running.take(up_to, axis=1))) / 2
-        result: Doubles = (beaten - trues * before[:, :-1]) / (trues * np.diff(before))
-        return result
-
-    return estimate
+    wins, pairs = _noul_pairs(terms, groups.of)
+    return Sample(wins / pairs.clip(1), pairs / groups.max(pairs).clip(1)[groups.of], stretch=2)
 
 
-def macro_f1(terms: Terms, groups: Groups) -> Estimator:
-    """The mean of 2 TP / (predicted + labelled) over the options that are either, on hard labels. From 0 to 1.
+def auc_within_questions(terms: Terms, groups: Groups) -> Doubles:
+    """`auc` over only the pairs that share a question id. Knowing each question's base rate earns nothing here."""
+    wins, pairs = _noul_pairs(terms, groups.split(terms.groupings["question_id"].of).of)
+    return groups.sum(wins) / groups.sum(pairs)
 
-    Options that tie for the top share the prediction.
+
+def _noul_pairs(terms: Terms, pool: Ints) -> tuple[Doubles, Doubles]:
+    """For each noul [N]: how many of the other label in its pool [N] it is rightly ranked against, and of how many.
+
+    With the nouls sorted by pool and P(true), those are running totals, so no pairs are formed.
     """
-    answers, layout = terms.answers, terms.answers.layout
-    counted = terms.answered & (layout.max(terms.targets) >= 1 - TIE)
-    options = np.flatnonzero(layout.spread(counted) & (answers.top | terms.best))
-    rows = layout.questions_of(options)
-    cells = Cells(groups.of[rows], len(groups), answers.option_codes()[options], len(answers.catalog.options[0]))
-    options, rows = options[cells.order], rows[cells.order]
-    predicted, labelled = answers.top[options] / layout.sum(answers.top)[rows], terms.best[options]
-    records, both, either = groups.record[rows], 2 * predicted * labelled, predicted + labelled
-
-    def estimate(weights: Doubles) -> Doubles:
-        each = weights.take(records, axis=1)
-        size = cells.within.sum(each * either)
-        f1 = cells.within.sum(each * both) / np.where(size > 0, size, 1)
-        return cells.across.sum(f1) / cells.across.sum(size > 0)
-
-    return estimate
+    rows, probability, true = terms.ranked_nouls
+    order = stable_order(pool[rows])
+    rows, probability, true = rows[order], probability[order], true[order]
+    size, pool = len(pool), pool[rows]
+    new_tie = (np.diff(pool, prepend=-1) != 0) | (np.diff(probability, prepend=-1) != 0)
+    tie = np.cumsum(new_tie) - 1
+    tied_trues, tied_falses, trues, falses = (sum_by(of, labels, 0) for of in (tie, pool) for labels in (true, ~true))
+    falses_below = (np.cumsum(tied_falses) - tied_falses / 2)[tie] - (np.cumsum(falses) - falses)[pool]
+    trues_above = np.cumsum(trues)[pool] - (np.cumsum(tied_trues) - tied_trues / 2)[tie]
+    wins, pairs = np.zeros((2, size))
+    wins[rows], pairs[rows] = np.where(true, falses_below, trues_above), np.where(true, falses[pool], trues[pool])
+    return wins, pairs
 
 
-def _score_error(terms: Terms, groups: Groups) -> Estimator:
-    return mean(groups, terms.level_gap, terms.answered & terms.answers.of_type("score"))
+def f1(picks: Picks, groups: Groups) -> Sample:
+    """2 TP / (predicted + labelled), where options that tie for the top share the prediction."""
+    either = picks.predicted + picks.labelled
+    return Sample(2 * picks.predicted * picks.labelled / np.where(either > 0, either, 1), either / 2)
 
 
-COVERAGE = Metric("coverage", "higher", coverage)
-METRICS: list[Metric[Terms]] = [
-    Metric("n", "higher", lambda terms, groups: total(groups, terms.answered), is_count=True),
-    COVERAGE,
-    # The share of p's tied top options that are top options of t; 0 to 1.
-    Metric("accuracy", "higher", lambda terms, groups: mean(groups, terms.hit, terms.answered)),
-    # sum |p - t| / 2; 0 to 1.
-    Metric("distance", "lower", lambda terms, groups: mean(groups, terms.distance, terms.answered)),
-    # -sum t ln max(p, 1e-12); 0 to 27.6.
-    Metric("log_loss", "lower", lambda terms, groups: mean(groups, terms.log_loss, terms.answered)),
-    # sum (p - t)^2; 0 to 2.
-    Metric("brier", "lower", lambda terms, groups: mean(groups, terms.brier, terms.answered)),
-    Metric("ece", "lower", ece),
-    # |expected level of p - expected level of t|; 0 to the top level.
-    Metric("score_error", "lower", _score_error, only_type="score"),
-    Metric("auc", "higher", auc, only_type="noul"),
-    Metric("macro_f1", "higher", macro_f1, per_question=True),
-]
+def macro_f1(terms: Terms, groups: Groups) -> Doubles:
+    """The mean `f1` of the options that are predicted or labelled, on hard labels."""
+    picks = terms.picks
+    cells, each = groups.split(picks.groups.of, picks.row), f1(picks, picks.groups)
+    weights = each.weights * (terms.answers.layout.max(terms.targets) >= 1 - TIE)[picks.row]
+    size = cells.sum(weights)
+    by_option = cells.sum(each.values * weights) / np.where(size > 0, size, 1)
+    return cells.sum_groups(by_option) / cells.sum_groups(size > 0)
+
+
+METRICS: dict[str, Metric[Terms]] = by_name(
+    counting("n", "higher", lambda terms, groups: groups.sum(terms.answered)),
+    Metric(
+        "coverage",
+        "higher",
+        coverage,
+        defined="in `eval`, where answers abstain: by a threshold, a calibration, or 'abstained' in the predictions",
+    ),
+    # The share of the predicted options, usually one, that are top options of t.
+    Metric("accuracy", "higher", lambda terms, _: Sample(terms.hit, terms.answered)),
+    # sum |p - t| / 2
+    Metric("distance", "lower", lambda terms, _: Sample(terms.distance, terms.predicted), needs_probabilities=True),
+    Metric("log_loss", "lower", log_loss, most=-math.log(LOG_FLOOR), needs_probabilities=True),
+    # sum (p - t)^2
+    Metric(
+        "brier", "lower", lambda terms, _: Sample(terms.brier, terms.predicted, high=2), 2, needs_probabilities=True
+    ),
+    Metric("ece", "lower", ece, no_interval="chance alone raises it, so read it beside ece_floor"),
+    Metric("ece_floor", "lower", ece_floor, reported="with intervals"),
+    Metric(
+        "score_error",
+        "lower",
+        score_error,
+        most=math.inf,
+        defined="for score questions",
+        only_type="score",
+        needs_probabilities=True,
+    ),
+    Metric(
+        "auc",
+        "higher",
+        auc,
+        defined="for nouls with both true and false labels",
+        only_type="noul",
+        needs_probabilities=True,
+        also_gated="auc_within_questions",
+    ),
+    Metric(
+        "auc_within_questions",
+        "higher",
+        auc_within_questions,
+        defined="where some one noul question has both true and false labels",
+        only_type="noul",
+        needs_probabilities=True,
+        reported="never",
+    ),
+    Metric(
+        "macro_f1",
+        "higher",
+        macro_f1,
+        defined="for one question with hard labels, as in question/*:macro_f1",
+        per_question=True,
+        no_interval="it depends on rare options that a sample may lack, so read each option's interval",
+    ),
+)
+
+OPTION_METRICS: dict[str, Metric[Picks]] = by_name(
+    counting("n", "higher", lambda picks, groups: groups.sum(picks.labelled)),
+    # TP / predicted
+    Metric(
+        "precision",
+        "higher",
+        lambda picks, _: Sample(picks.labelled, picks.predicted),
+        defined="for an option that is predicted",
+    ),
+    # TP / labelled
+    Metric(
+        "recall",
+        "higher",
+        lambda picks, _: Sample(picks.predicted, picks.labelled),
+        defined="for an option that is some answer's label",
+    ),
+    Metric("f1", "higher", f1, defined="for an option that is predicted or labelled"),
+)
+
+
+def metrics_of(grouping: Grouping) -> dict[str, Metric[Any]]:
+    return OPTION_METRICS if grouping is OPTION else METRICS

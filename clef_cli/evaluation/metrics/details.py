@@ -5,8 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from clef_cli.evaluation.metrics.definitions import confidence_bins
-from clef_cli.evaluation.metrics.groups import Groupings
-from clef_cli.evaluation.metrics.terms import Terms
+from clef_cli.evaluation.metrics.terms import Terms, flags
 from clef_cli.ragged import Ints
 
 _MISTAKES = 20
@@ -47,20 +46,20 @@ class Details(TypedDict):
     mistakes: list[Mistake]
 
 
-def details(terms: Terms, groupings: Groupings) -> Details:
+def details(terms: Terms) -> Details:
     answers = terms.answers
     label = answers.layout.argmax(np.where(terms.best, answers.probabilities, -1))  # of tied ones, the likeliest
     return Details(
-        reliability=_reliability(terms, groupings),
+        reliability=_reliability(terms),
         accuracy_by_coverage=_curve(terms),
         confusion=_confusion(terms, label),
         mistakes=_mistakes(terms, label),
     )
 
 
-def _reliability(terms: Terms, groupings: Groupings) -> list[Bin]:
-    rows, cells = confidence_bins(terms, groupings["overall"])
-    sums = cells.within.sum(np.stack([np.ones(len(rows)), terms.answers.confidence[rows], terms.hit[rows]]))
+def _reliability(terms: Terms) -> list[Bin]:
+    rows, cells = confidence_bins(terms, terms.groupings["overall"])
+    sums = np.stack([cells.sum(values[rows]) for values in (terms.predicted, terms.answers.confidence, terms.top_hit)])
     return [
         Bin(low=i / terms.bins, high=(i + 1) / terms.bins, n=int(n), confidence=confidence / n, accuracy=hits / n)
         for i, (n, confidence, hits) in zip(cells.key.tolist(), sums.T.tolist(), strict=True)
@@ -69,8 +68,9 @@ def _reliability(terms: Terms, groupings: Groupings) -> list[Bin]:
 
 def _curve(terms: Terms) -> list[CurvePoint]:
     """The accuracy of the most confident answers, abstained or not, for a growing share of them."""
-    order = np.argsort(-terms.answers.confidence)
-    confidence, hits = terms.answers.confidence[order], np.cumsum(terms.hit[order])
+    stated = np.where(flags(terms.answers, terms.answers.failed), 0, terms.answers.confidence)
+    order = np.argsort(-stated)
+    confidence, hits = stated[order], np.cumsum(terms.hit[order])
     wanted = np.linspace(0, len(order), _CURVE_POINTS + 1)[1:].astype(np.int64).clip(1) - 1
     sizes = np.unique(np.searchsorted(-confidence, -confidence[wanted], "right"))  # a threshold takes all of a tie
     return [
@@ -81,11 +81,11 @@ def _curve(terms: Terms) -> list[CurvePoint]:
 
 def _confusion(terms: Terms, label: Ints) -> dict[str, Confusion]:
     answers, layout = terms.answers, terms.answers.layout
-    predicted = np.flatnonzero(answers.top & layout.spread(terms.answered))
+    predicted = np.flatnonzero(terms.chosen & layout.spread(terms.predicted))
     rows, most = layout.questions_of(predicted), int(layout.counts.max())
     keys = (answers.question[rows] * most + label[rows]) * most + layout.positions[predicted]
     cells, member = np.unique(keys, return_inverse=True)
-    counts = np.bincount(member, 1 / layout.sum(answers.top)[rows])
+    counts = np.bincount(member, 1 / layout.sum(terms.chosen)[rows])
     options: dict[str, dict[str, None]] = {}
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for number in np.unique(answers.question[rows]).tolist():
@@ -101,10 +101,11 @@ def _confusion(terms: Terms, label: Ints) -> dict[str, Confusion]:
 
 def _mistakes(terms: Terms, label: Ints) -> list[Mistake]:
     answers = terms.answers
-    wrong = np.flatnonzero(terms.answered & ~terms.right)
-    predicted = answers.layout.argmax(answers.top & ~terms.best)
+    wrong = np.flatnonzero(terms.predicted & ~terms.right)
+    predicted = answers.layout.argmax(terms.chosen & ~terms.best)
+    confidence = answers.probabilities[answers.layout.starts + predicted]
     mistakes = []
-    for row in wrong[np.argsort(-answers.confidence[wrong], kind="stable")[:_MISTAKES]]:
+    for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]:
         record, question = answers.identify(row)
         mistakes.append(
             Mistake(
@@ -112,7 +113,7 @@ def _mistakes(terms: Terms, label: Ints) -> list[Mistake]:
                 question=question.id,
                 predicted=question.options[predicted[row]],
                 label=question.options[label[row]],
-                confidence=float(answers.confidence[row]),
+                confidence=float(confidence[row]),
             )
         )
     return mistakes

@@ -1,22 +1,25 @@
 """Limits on metrics. They fail closed: whatever cannot be measured does not pass."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from clef_cli.errors import ClefError, at, show, show_all, suggest
+from clef_cli.errors import ClefError, at, option, show, show_all, suggest
 from clef_cli.evaluation.answers import TIE
-from clef_cli.evaluation.metrics.groups import Kind
-from clef_cli.evaluation.metrics.measurements import Measurements
-from clef_cli.ragged import Doubles
+from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
+from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, NO_VALUE, OPTION, OVERALL, TYPE
+from clef_cli.evaluation.metrics.measurements import Measurements, Metric
 from clef_cli.schema.questions import TYPES
 
 Bound = Literal["min", "max", "max-regression"]
 Limits = Mapping[str, float] | Iterable[str]  # {"type/noul:auc": 0.9}, or ["type/noul:auc=0.9"]
 
-_SCOPES: dict[str, Kind] = {"type": "type", "category": "category", "question": "question_id"}
+_KEYWORDS: dict[Bound, str] = {"min": "minimum", "max": "maximum", "max-regression": "max_regression"}
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)  # float() also reads 0_1, as 1
 _EVERY = "*"
 _ROUNDING = 1e-14
 
@@ -28,84 +31,133 @@ class Verdict(TypedDict):
     limit: float
     value: float | None  # None where the metric is undefined, which fails
     passed: bool
+    reason: NotRequired[str]  # for a failure that the value doesn't explain
 
 
-class Gate(NamedTuple):
+@dataclass(frozen=True)
+class Gate:
     bound: Bound
-    kind: Kind
+    groupings: list[str]  # those that the scope may mean; the first that has the group is taken
     group: str
     metric: str
     limit: float
-    flag: str  # as it was written
+    place: str  # the gate as it was written
 
-    def check(self, scores: Measurements[Any], values: Callable[[Kind, str], Doubles] | None = None) -> list[Verdict]:
-        """A verdict for each group in the scope, on `values` if they are not the scores' own."""
-        kind, names = self.kind, scores.groupings[self.kind].names
-        if kind == "question_id" and self.group not in names and self.group in scores.groupings["question"].names:
-            kind, names = "question", scores.groupings["question"].names  # as a report keys it, with its category
-        if self.group == _EVERY:
-            chosen = np.flatnonzero(scores.applies(kind, self.metric)).tolist()
-        elif self.group in names or kind == "type":
-            chosen = [number for number, name in enumerate(names) if name == self.group]
-        else:
-            known = f"the data has {show_all(names)}" if names else "the data has none"
-            problem = f"there is no {self._prefix} {show(self.group)}; {known}.{suggest(self.group, names)}"
-            raise ClefError(problem, self.flag)
-        measured = (values or scores.values)(kind, self.metric)
-        return [self._verdict(names[i], float(measured[i])) for i in chosen] or [self._verdict(self.group, math.nan)]
+    def check(self, measure: Callable[[str], Measurements]) -> list[Verdict]:
+        """A verdict for each group in the scope. For a regression, `measure` gives the changes from the base."""
+        with at(self.place):
+            measured, chosen = self._find([measure(name) for name in self.groupings])
+            metric = measured.metrics[self.metric]
+            if math.isinf(metric.most) and (sample := measured.sample(self.metric)) and sample.weights.any():
+                _check_range(self.bound, self.limit, self.metric, sample.high)
+        if not chosen:
+            return [self._verdict(measured, self.group, None, metric)]
+        return [self._group_verdict(measured, name, number, metric) for name, number in chosen]
 
-    @property
-    def _prefix(self) -> str:
-        return self.kind.removesuffix("_id")
+    def _find(self, candidates: list[Measurements]) -> tuple[Measurements, list[tuple[str, int]]]:
+        """The groups in the scope, by name and number."""
+        for measured in candidates:
+            names, applies = _names(measured), measured.applies(self.metric)
+            if self.group == _EVERY:
+                numbers = [] if names == [NO_VALUE] else np.flatnonzero(applies).tolist()
+                return measured, [(names[i], i) for i in numbers]
+            if self.group in names or measured.grouping is TYPE:
+                return measured, [(name, i) for i, name in enumerate(names) if name == self.group]
+            if self.group.endswith(f"/{_EVERY}") and (question := self.group[:-2]) in (measured.groups.parents or ()):
+                numbers = np.flatnonzero(applies & (np.array(measured.groups.parents, object) == question)).tolist()
+                return measured, [(names[i], i) for i in numbers]
+        names, title = _names(candidates[0]), candidates[0].grouping.title
+        known = "none" if names == [NO_VALUE] else show_all(names)
+        raise ClefError(f"there is no {title} {show(self.group)}; the data has {known}.{suggest(self.group, names)}")
 
-    def _verdict(self, group: str, value: float) -> Verdict:
+    def _group_verdict(self, measured: Measurements, name: str, number: int, metric: Metric[Any]) -> Verdict:
+        verdict = self._verdict(measured, name, number, metric)
+        if verdict["passed"] and metric.also_gated and self.bound != "max":
+            second = self._verdict(measured, name, number, measured.metrics[metric.also_gated])
+            if not second["passed"]:
+                second.setdefault("reason", f"A gate on {metric.name} also holds {metric.also_gated} to its limit.")
+                return second
+        return verdict
+
+    def _verdict(self, measured: Measurements, name: str, number: int | None, metric: Metric[Any]) -> Verdict:
+        value = math.nan if number is None else float(measured.values(metric.name)[number])
+        if self.bound == "max-regression" and metric.better == "higher":
+            value = 0 - value
         within = value >= self.limit if self.bound == "min" else value <= self.limit
-        return Verdict(
+        verdict = Verdict(
             bound=self.bound,
-            scope=group if self.kind == "overall" else f"{self._prefix}/{group}",
-            metric=self.metric,
+            scope=name if measured.grouping is OVERALL else f"{measured.grouping.scope}/{name}",
+            metric=metric.name,
             limit=self.limit,
             value=None if math.isnan(value) else value,
             passed=within or math.isclose(value, self.limit, rel_tol=TIE, abs_tol=_ROUNDING),
         )
+        if math.isnan(value):
+            more = ", and where answers give every option's probability" if metric.needs_probabilities else ""
+            verdict["reason"] = f"{metric.name} is defined only {metric.defined}{more}."
+        return verdict
 
 
-def parse_gates(bound: Bound, limits: Limits, metrics: Collection[str]) -> list[Gate]:
+def parse_gates(
+    bound: Bound, limits: Limits, metrics: Mapping[str, Metric[Any]] = METRICS, fields: Collection[str] = ()
+) -> list[Gate]:
+    """`metrics` are those of groups of answers. `fields` are known ones, whose names may then hold a slash."""
+    keyword = _KEYWORDS[bound]
     if not isinstance(limits, Iterable):
-        raise ClefError(f"--{bound} expects gates such as {{'accuracy': 0.9}}, found {show(limits)}.")
+        raise ClefError(f"{option(keyword)} expects gates such as {{'accuracy': 0.9}}, found {show(limits)}.")
     if isinstance(limits, Mapping):
         limits = [f"{key}={limit}" for key, limit in limits.items()]
     gates = []
-    for text in [limits] if isinstance(limits, str) else limits:
-        with at(f"--{bound} {text}"):
-            gates.append(_parse(bound, str(text), metrics))
+    for text in map(str, [limits] if isinstance(limits, str) else limits):
+        with at(place := option(keyword, text)):
+            subject, equals, number = text.rpartition("=")
+            if not equals:
+                raise ClefError("expected [SCOPE:]METRIC=VALUE, such as accuracy=0.9 or type/noul:auc=0.95.")
+            scope, colon, name = subject.rpartition(":")
+            groupings, group = _parse_scope(scope if colon else OVERALL.name, fields)
+            metric = find_metric(name.strip(), metrics, of_options=groupings == [OPTION.name])
+            if not _NUMBER.fullmatch(number) or math.isinf(float(number)):
+                raise ClefError(f"the limit must be a finite number, found {show(number)}.")
+            _check_range(bound, float(number), metric.name, metric.most)
+        gates.append(Gate(bound, groupings, group, metric.name, float(number), place))
     return gates
 
 
-def check_metric(name: str, metrics: Collection[str]) -> str:
-    if name not in metrics:
-        raise ClefError(f"unknown metric {show(name)}. The metrics are {', '.join(metrics)}.{suggest(name, metrics)}")
-    return name
+def find_metric(name: str, metrics: Mapping[str, Metric[Any]], *, of_options: bool) -> Metric[Any]:
+    known = OPTION_METRICS if of_options else metrics
+    if name in known:
+        return known[name]
+    if name in OPTION_METRICS:
+        raise ClefError(f"{name} is measured for each option, as in option/QUESTION/OPTION:{name}.")
+    whose = "An option's" if of_options else "The"
+    raise ClefError(f"unknown metric {show(name)}. {whose} metrics are {', '.join(known)}.{suggest(name, known)}")
 
 
-def _parse(bound: Bound, text: str, metrics: Collection[str]) -> Gate:
-    subject, equals, number = text.rpartition("=")
-    scope, _, metric = subject.rpartition(":")
-    if not equals:
-        raise ClefError("expected [SCOPE:]METRIC=VALUE, such as accuracy=0.9 or type/noul:auc=0.95.")
-    metric = check_metric(metric.strip(), metrics)
-    try:
-        limit = float(number)
-    except ValueError:
-        limit = math.nan
-    if not math.isfinite(limit):
-        raise ClefError(f"the limit must be a finite number, found {show(number)}.")
-    if scope == "overall" or ":" not in subject:
-        return Gate(bound, "overall", "overall", metric, limit, f"--{bound} {text}")
+def _parse_scope(scope: str, fields: Collection[str]) -> tuple[list[str], str]:
+    if scope == OVERALL.name:
+        return [scope], scope
     prefix, slash, group = scope.partition("/")
-    if prefix not in _SCOPES or not slash or (prefix == "type" and group not in (*TYPES, _EVERY)):
+    if prefix + slash == FIELD_PREFIX and "/" in group:
+        field = max((name for name in fields if group.startswith(f"{name}/")), key=len, default=group.split("/")[0])
+        return [FIELD_PREFIX + field], group[len(field) + 1 :]
+    groupings = [name for name, one in GROUPINGS.items() if one.scope == prefix and one is not OVERALL]
+    if not (groupings and slash) or (prefix == TYPE.scope and group not in (*TYPES, _EVERY)):
         raise ClefError(
-            f"unknown scope {show(scope)}. A scope is type/choice, type/score, type/noul, category/NAME or "
-            "question/ID, with * for each one."
+            f"unknown scope {show(scope)}. A scope is type/choice, type/score, type/noul, category/NAME, question/ID, "
+            "option/QUESTION/OPTION or field/NAME/VALUE, with * as the last part for each one."
         )
-    return Gate(bound, _SCOPES[prefix], group, metric, limit, f"--{bound} {text}")
+    return groupings, group
+
+
+def _check_range(bound: Bound, limit: float, metric: str, most: float) -> None:
+    least = -most if bound == "max-regression" else 0
+    if not least <= limit <= most:
+        span = f"is at least {least:g}" if math.isinf(most) else f"runs from {least:g} to {most:.4g}"
+        subject = f"a change of {metric}" if least else metric
+        hint = f" For {limit:g}%, write {limit / 100:g}." if most == 1 and 1 < limit <= 100 else ""
+        raise ClefError(f"{subject} {span}, so a limit of {limit:g} tests nothing.{hint}")
+
+
+def _names(measured: Measurements) -> list[str]:
+    names, parents = measured.groups.names, measured.groups.parents
+    return names if parents is None else [f"{parent}/{name}" for parent, name in zip(parents, names, strict=True)]

@@ -1,85 +1,95 @@
-"""95% intervals from a bootstrap over records, and the ECE that chance alone gives."""
+"""Means over groups, and their 95% intervals.
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+The interval extends Clopper and Pearson's, which it equals for a proportion with one answer per record, in two ways:
+
+- A record's answers go together, so the sample counts as smaller by a design effect (as in Korn and Graubard's).
+- Values may lie anywhere in a range. Each end is a quantile of the Beta distribution that has the mean and variance
+  of the sample's mean after one more value is added at that end of the range. The added value stands for the rare,
+  large mistake that a small sample has not met, which is what a bootstrap misses.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from clef_cli.evaluation.metrics.definitions import Estimator, confidence_bins
-from clef_cli.evaluation.metrics.groups import Groupings, Groups, Kind
-from clef_cli.evaluation.metrics.terms import Terms
-from clef_cli.ragged import Doubles
+from clef_cli.evaluation.metrics.groups import Groups
+from clef_cli.ragged import Bools, Doubles
 
-RESAMPLES = 1000
-FEWEST_RECORDS = 5  # a smaller group's resamples are too alike to mean anything
-
-_SIMULATIONS = 200
-_VALUES_AT_ONCE = 1 << 17
-_THREADS = 2
-
-Intervals = dict[str, dict[str, list[float]]]  # by group, then by metric
+_TAIL = 0.025
+_PRIOR = 0.2  # the weight, in mistakes, of the assumption that a record's answers are all right or all wrong
+_GRID = np.linspace(-4, 4, 1025)
+_QUANTILES_AT_ONCE = 64
 
 
-class Bootstrap:
-    """Whole records are resampled, because a record's questions are right or wrong together."""
+@dataclass(frozen=True)
+class Sample:
+    """The values [N] that a metric is the weighted mean of."""
 
-    def __init__(self, groupings: Groupings, seed: int) -> None:
-        self._groupings = groupings
-        records, random = groupings.records, np.random.default_rng(seed)
-        self._weights = np.empty((RESAMPLES, records), np.uint8)
-        for weights in self._weights:
-            weights[:] = np.bincount(random.integers(records, size=records), minlength=records)
+    values: Doubles | Bools
+    weights: Doubles | Bools  # from 0 to 1
+    low: float = 0  # the least and the most that a value could be
+    high: float = 1
+    stretch: float = 1  # 2 where the mean is of two halves that each estimate the metric, and their errors add up
 
-    def intervals(self, kind: Kind, metrics: Iterable[str], estimator: Callable[[Kind, str], Estimator]) -> Intervals:
-        groups = self._groupings[kind]
-        table: Intervals = {name: {} for name in groups.names}
-        enough = np.flatnonzero(groups.record_counts() >= FEWEST_RECORDS)
-        names = list(metrics) if len(enough) else []
+    def mean(self, groups: Groups) -> Doubles:
+        return groups.sum(self.values * self.weights) / groups.sum(self.weights)
 
-        def bounds(name: str) -> Doubles:
-            estimate, step = estimator(kind, name), _step(len(groups.of))
-            draws = np.empty((RESAMPLES, len(enough)))
-            for start in range(0, RESAMPLES, step):
-                draws[start : start + step] = estimate(self._weights[start : start + step].astype(float))[:, enough]
-            return _middle_95(draws.T)
+    def less(self, other: "Sample") -> "Sample | None":
+        """The paired differences; None unless both count the same members."""
+        if not np.array_equal(self.weights, other.weights):
+            return None
+        differences = np.subtract(self.values, other.values, dtype=np.float64)
+        return Sample(differences, self.weights, self.low - other.high, self.high - other.low, self.stretch)
 
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for name, found in zip(names, pool.map(bounds, names), strict=True):
-                for group, (low, high) in zip(enough.tolist(), found.tolist(), strict=True):
-                    if low == low:
-                        table[groups.names[group]][name] = [low, high]
-        return table
-
-
-def widen_unanimous(intervals: Intervals, terms: Terms, groups: Groups) -> None:
-    """Where all answers are right, or all wrong, so is every resample. Use the exact binomial bound there."""
-    for found, records in zip(intervals.values(), groups.record_counts(terms.answered).tolist(), strict=True):
-        if found.get("accuracy") in ([0, 0], [1, 1]):
-            bound = 0.025 ** (1 / records)
-            found["accuracy"] = [bound, 1.0] if found["accuracy"][0] else [0.0, 1 - bound]
+    @np.errstate(invalid="ignore", divide="ignore")
+    def interval(self, groups: Groups) -> Doubles:
+        """The two ends [G, 2]; NaN for a group with no weight."""
+        span, weights, mean = self.high - self.low or 1, self.weights.astype(np.float64), self.mean(groups)
+        residuals = weights * (self.values - mean[groups.of]) / span
+        effect = _design_effect(residuals, weights, groups, _PRIOR * (self.high / span) ** 2)
+        sums = [groups.sum(terms) / effect for terms in (weights, weights**2, weights * residuals, residuals**2)]
+        share = (mean - self.low) / span
+        ends = self.low + span * np.stack([_end(0, share, *sums), _end(1, share, *sums)], axis=1)
+        stretched: Doubles = mean[:, None] + self.stretch * (ends - mean[:, None])
+        return stretched.clip(self.low, self.high)
 
 
-@np.errstate(invalid="ignore")
-def ece_floor(terms: Terms, groups: Groups, seed: int) -> Doubles:
-    """The mean ECE [G] of a model with these confidences that is right exactly as often as it says."""
-    rows, cells = confidence_bins(terms, groups)
-    confidence, random = terms.answers.confidence[rows], np.random.default_rng(seed)
-    expected, gaps, step = cells.within.sum(confidence), np.zeros(len(cells.group)), _step(len(rows))
-    for start in range(0, _SIMULATIONS, step):
-        right = random.random((min(step, _SIMULATIONS - start), len(rows))) < confidence
-        gaps += abs(cells.within.sum(right) - expected).sum(0)
-    floor: Doubles = cells.across.sum(gaps) / _SIMULATIONS / np.bincount(groups.of[rows], minlength=len(groups))
-    return floor
+def _design_effect(residuals: Doubles, weights: Doubles, groups: Groups, prior: float) -> Doubles:
+    """How many times [G] the mean's variance exceeds that of independent answers: from 1 to a record's size."""
+    cells = groups.by_record
+    sizes = cells.sum(weights)
+    most = cells.sum_groups(sizes**2) / groups.sum(weights**2)
+    freedom = cells.sum_groups(sizes > 0) - 1
+    few_records = (1 + 1 / freedom) * (1 + 1.21 / freedom + 1.6 / freedom**2) ** 2  # unbiased, times about (t / z)^2
+    between = few_records * cells.sum_groups(cells.sum(residuals) ** 2)
+    effect: Doubles = np.fmin(((between + prior * most) / (groups.sum(residuals**2) + prior)).clip(1), most)
+    return np.where(freedom > 0, effect, most)
 
 
-def _step(size: int) -> int:
-    return max(1, _VALUES_AT_ONCE // max(1, size))
+def _end(added: int, share: Doubles, size: Doubles, squares: Doubles, cross: Doubles, spread: Doubles) -> Doubles:
+    """One end [G] of the interval, on a scale of 0 to 1, where `added` is the value at that end."""
+    mean = ((size * share + added) / (size + 1)).clip(0, 1)
+    offset = share - mean
+    variance = (spread + 2 * offset * cross + offset**2 * squares + (added - mean) ** 2) / (size + 1) ** 2
+    total = mean * (1 - mean) / variance
+    inside = (mean > 1e-12) & (mean < 1 - 1e-12)
+    end: Doubles = mean.copy()
+    end[inside] = _beta_quantile((mean * total)[inside], ((1 - mean) * total)[inside], abs(added - _TAIL))
+    return end.clip(share, 1) if added else end.clip(0, share)
 
 
-def _middle_95(draws: Doubles) -> Doubles:
-    """Each row's 2.5th and 97.5th percentile [G, 2], of the draws that are defined; NaN unless most are."""
-    draws.sort()  # NaN goes last
-    defined = np.count_nonzero(draws == draws, axis=1)
-    tail = (0.025 * defined).astype(np.int64)
-    bounds = np.take_along_axis(draws, np.stack([tail, defined - 1 - tail], axis=1), axis=1)
-    return np.where(defined[:, None] > RESAMPLES / 2, bounds, np.nan)
+def _beta_quantile(a: Doubles, b: Doubles, chance: float) -> Doubles:
+    """By integrating the density of the log-odds, which is smooth for any a and b. NumPy has no inverse Beta."""
+    pairs, place = np.unique(a.astype(np.float32) + 1j * b.astype(np.float32), return_inverse=True)
+    quantiles = np.empty(len(pairs))
+    for start in range(0, len(pairs), _QUANTILES_AT_ONCE):
+        some = pairs[start : start + _QUANTILES_AT_ONCE, None].astype(np.complex128)
+        a, b = some.real, some.imag
+        odds = np.log(a / b) + np.sqrt(1 / a + 1 / a**2 + 1 / b + 1 / b**2) / 2 * np.sinh(_GRID)
+        log_density = a * odds - (a + b) * np.logaddexp(0, odds)
+        density = np.exp(log_density - log_density.max(1, keepdims=True)) * np.cosh(_GRID)
+        below = np.cumsum(density, 1) - density / 2
+        below /= below[:, -1:]
+        found = [np.interp(chance, shares, points) for shares, points in zip(below, odds, strict=True)]
+        quantiles[start : start + _QUANTILES_AT_ONCE] = (1 + np.tanh(np.divide(found, 2))) / 2
+    return quantiles[place]

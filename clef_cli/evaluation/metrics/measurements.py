@@ -1,65 +1,122 @@
-"""A set of metrics over every grouping of some answers."""
+"""What a metric is, and a table of metrics measured over one grouping."""
 
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from clef_cli.evaluation.metrics.definitions import Basis, Estimator, Metric, undefined
-from clef_cli.evaluation.metrics.groups import Groupings, Kind
+from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.metrics.groupings import Grouping
+from clef_cli.evaluation.metrics.groups import Groups
+from clef_cli.evaluation.metrics.intervals import Sample
 from clef_cli.ragged import Bools, Doubles
 
-Value = TypeVar("Value")
+Basis = TypeVar("Basis")
 Group = dict[str, float]  # by metric; one that is undefined is absent
 
 
-class Measurements(Generic[Basis]):
-    def __init__(self, basis: Basis, groupings: Groupings, metrics: Sequence[Metric[Basis]]) -> None:
-        self.basis, self.groupings = basis, groupings
-        self.metrics = {metric.name: metric for metric in metrics}
-        self._values: dict[tuple[Kind, str], Doubles] = {}
+@dataclass(frozen=True)
+class Metric(Generic[Basis]):
+    """All that tables, gates, intervals and comparisons know of a metric."""
 
-    def estimator(self, kind: Kind, name: str) -> Estimator:
-        metric, groups = self.metrics[name], self.groupings[kind]
-        estimate = metric.prepare(self.basis, groups) if metric.fits(groups) else undefined(groups)
-        return np.errstate(invalid="ignore", divide="ignore")(estimate)  # 0 / 0 is how a metric is undefined
+    name: str
+    better: Literal["higher", "lower"]
+    # Its value in each group [G], NaN where it is undefined; or the `Sample` that it is the mean of, which also
+    # gives it an interval; or None if the answers lack what it needs.
+    measure: Callable[[Basis, Groups], Doubles | Sample | None]
+    most: float = 1  # it runs from 0 to this
+    is_count: bool = False
+    defined: str = "where some question is answered"  # completes "... is defined only"
+    only_type: str | None = None
+    per_question: bool = False
+    needs_probabilities: bool = False  # a top choice and its confidence are not enough
+    no_interval: str | None = None  # why it has none
+    reported: Literal["always", "with intervals", "never"] = "always"
+    also_gated: str | None = None  # another metric that must meet the same limit for a gate to pass
 
-    def values(self, kind: Kind, name: str) -> Doubles:
+
+def counting(
+    name: str, better: Literal["higher", "lower"], measure: Callable[[Basis, Groups], Doubles | None], **more: Any
+) -> Metric[Basis]:
+    return Metric(name, better, measure, most=math.inf, is_count=True, **more)
+
+
+def by_name(*metrics: Metric[Basis]) -> dict[str, Metric[Basis]]:
+    return {metric.name: metric for metric in metrics}
+
+
+class Measurements:
+    """Some metrics over one grouping, each computed when it is first asked for."""
+
+    def __init__(
+        self, basis: Any, answers: Answers, grouping: Grouping, groups: Groups, metrics: dict[str, Metric[Any]]
+    ) -> None:
+        self.basis, self.answers, self.grouping, self.groups, self.metrics = basis, answers, grouping, groups, metrics
+        self._values: dict[str, Doubles] = {}
+
+    @np.errstate(invalid="ignore", divide="ignore")  # 0 / 0 is how a metric is undefined
+    def values(self, name: str) -> Doubles:
         """A metric in each group [G]; NaN where it is undefined."""
-        if (kind, name) not in self._values:
-            self._values[kind, name] = self.estimator(kind, name)(np.ones((1, self.groupings.records)))[0]
-        return self._values[kind, name]
+        if name not in self._values:
+            self._values[name] = self._compute(self.metrics[name])
+        return self._values[name]
 
-    def rates(self, kind: Kind) -> list[str]:
-        """The metrics that are worth an interval: not counts, and defined in some group."""
-        measured = (name for name, metric in self.metrics.items() if not metric.is_count)
-        return [name for name in measured if not np.isnan(self.values(kind, name)).all()]
+    @np.errstate(invalid="ignore", divide="ignore")
+    def sample(self, name: str) -> Sample | None:
+        metric = self.metrics[name]
+        measured = None if metric.no_interval or not self._fits(metric) else metric.measure(self.basis, self.groups)
+        return measured if isinstance(measured, Sample) else None
 
-    def applies(self, kind: Kind, name: str) -> Bools:
-        """The groups [G] that have questions of the kind that a metric is for."""
-        metric, groups = self.metrics[name], self.groupings[kind]
-        if metric.only_type is None:
-            return np.full(len(groups), metric.fits(groups))
-        return groups.holding(self.groupings.answers.of_type(metric.only_type))
+    def applies(self, name: str) -> Bools:
+        """The groups [G] that have questions of the type that a metric is for."""
+        metric = self.metrics[name]
+        return self.groups.holding(self._of_type(metric)) & self._fits(metric)
 
-    def table(self, kind: Kind) -> dict[str, Group]:
-        table: dict[str, Group] = {name: {} for name in self.groupings[kind].names}
-        for name, metric in self.metrics.items():
-            fill(table, name, self.values(kind, name), as_count=metric.is_count)
-        return table
+    def lacks_probabilities(self, name: str) -> Bools:
+        """The groups [G] in which a metric would need more than the top choice that some answer gives."""
+        metric, top_only = self.metrics[name], self.answers.top_only
+        if top_only is None or not metric.needs_probabilities:
+            return np.zeros(len(self.groups), bool)
+        return self.groups.holding(top_only & self._of_type(metric))
 
+    def reported(self, *, with_intervals: bool = False) -> list[str]:
+        wanted = ("always", "with intervals") if with_intervals else ("always",)
+        return [name for name, metric in self.metrics.items() if metric.reported in wanted]
 
-def fill(table: dict[str, Group], key: str, values: Doubles, *, as_count: bool = False) -> None:
-    """Put each value [G] that is defined into its group."""
-    for group, value in zip(table.values(), values.tolist(), strict=True):
-        if value == value:
-            group[key] = int(value) if as_count else value
+    def put_values(self, report: dict[str, Any], *, with_intervals: bool = False) -> None:
+        columns = []
+        for name in self.reported(with_intervals=with_intervals):
+            defined = ~np.isnan(values := self.values(name))
+            columns.append((name, defined, values[defined].astype(int if self.metrics[name].is_count else float)))
+        self._put(report, columns)
 
+    def put_intervals(self, report: dict[str, Any]) -> None:
+        columns = []
+        for name in self.reported():
+            defined = ~np.isnan(self.values(name))
+            if defined.any() and (sample := self.sample(name)):
+                columns.append((name, defined, sample.interval(self.groups)[defined]))
+        self._put(report, columns)
 
-def report_key(kind: Kind) -> str:
-    return "overall" if kind == "overall" else f"by_{kind}"
+    def _put(self, report: dict[str, Any], columns: Iterable[tuple[str, Bools, Any]]) -> None:
+        entries: list[dict[str, Any]] = [{} for _ in range(len(self.groups))]
+        for name, defined, values in columns:
+            for entry, value in zip(compress(entries, defined.tolist()), values.tolist(), strict=True):
+                entry[name] = value
+        self.grouping.put(report, self.groups, entries)
 
+    def _compute(self, metric: Metric[Any]) -> Doubles:
+        measured = metric.measure(self.basis, self.groups) if self._fits(metric) else None
+        if measured is None:
+            return np.full(len(self.groups), np.nan)
+        values = measured.mean(self.groups) if isinstance(measured, Sample) else measured
+        return np.where(self.lacks_probabilities(metric.name), np.nan, values)
 
-def as_reported(kind: Kind, table: dict[str, Value]) -> dict[str, Value | dict[str, Value]]:
-    """A table under its key in a report, where the overall group stands alone."""
-    return {report_key(kind): table["overall"] if kind == "overall" else table}
+    def _fits(self, metric: Metric[Any]) -> bool:
+        return self.grouping.one_question or not metric.per_question
+
+    def _of_type(self, metric: Metric[Any]) -> Bools:
+        return self.answers.of_type(metric.only_type) if metric.only_type else np.ones(len(self.groups.of), bool)

@@ -1,125 +1,32 @@
-"""The report on one run's labelled answers."""
+"""The result of `eval`: one run's report, with its baselines, intervals and verdicts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict, cast
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NotRequired, cast
 
-from clef_cli.choices import Join
-from clef_cli.evaluation.answers import Answers
-from clef_cli.evaluation.calibration.applying import calibrated_answers
-from clef_cli.evaluation.metrics.baselines import average_answer, random_guess
-from clef_cli.evaluation.metrics.definitions import METRICS
-from clef_cli.evaluation.metrics.details import Details, details
+from clef_cli.evaluation.metrics.answer_rows import answer_columns, asked_columns, graded_columns, write_rows
+from clef_cli.evaluation.metrics.baselines import average_answer, commonest_label, random_guess
 from clef_cli.evaluation.metrics.gates import Gate, Verdict
-from clef_cli.evaluation.metrics.groups import REPORTED, Groupings
-from clef_cli.evaluation.metrics.intervals import Bootstrap, ece_floor, widen_unanimous
-from clef_cli.evaluation.metrics.measurements import Group, Measurements, as_reported, fill
-from clef_cli.evaluation.metrics.terms import Terms
-from clef_cli.evaluation.reading.joining import Labels
-from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.evaluation.metrics.grading import Grader, Grades, Report, Signature
+from clef_cli.evaluation.metrics.guards import check_one_model, check_stored_abstentions, check_unseen_labels
+from clef_cli.evaluation.metrics.measurements import Metric
+from clef_cli.evaluation.metrics.terms import Terms, option_names
 from clef_cli.files.rows import Source
-from clef_cli.schema.calibration import Calibration
-from clef_cli.version import __version__
 
-MAX_BINS = 10_000
-MAX_SEED = (1 << 32) - 1
+__all__ = ["Evaluation", "Grader", "Report", "Signature", "evaluation", "no_interval", "signature"]
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How labels are read and metrics computed, in every command."""
-
-    reading: Reading
-    bins: int
-    seed: int
-    abstain: float | None = None
-    calibration: Calibration | None = None
-
-    def decide(self, answers: Answers) -> Answers:
-        """The answers under any calibration and threshold."""
-        calibrated = answers if self.calibration is None else calibrated_answers(answers, self.calibration)
-        return calibrated if self.abstain is None else calibrated.abstaining_below(self.abstain)
-
-
-class Signature(TypedDict):
-    """All that is needed to tell whether two reports can be set side by side."""
-
-    version: str
-    bins: int
-    seed: int
-    join: Join
-    heads: list[str]
-    labels: str | None
-    abstain: float | None
-    calibration: str | None
-
-
-class Report(TypedDict):
-    """sysone's report."""
-
-    n_questions: int
-    skipped: dict[str, int]
-    overall: Group
-    by_type: dict[str, Group]
-    by_category: dict[str, Group]
-    by_question: dict[str, Group]
-    log_loss_floored: int  # questions whose label was given a probability under 1e-12
-    details: NotRequired[Details]
+def signature(settings: object, heads: object, grader: Grader) -> Signature:
+    return grader.signature()
 
 
 class Evaluation(Report):
     baselines: NotRequired[dict[str, Report]]
     intervals: NotRequired[dict[str, Any]]  # keyed as the report is, with [low, high] for a value
+    no_interval: NotRequired[dict[str, str]]  # why a metric has none
     signature: Signature
     gates: list[Verdict]
     passed: bool
-
-
-class Grader:
-    """Measurements any run that has the rows that the labels were joined to."""
-
-    def __init__(self, answers: Answers, labels: Labels, settings: Settings) -> None:
-        self.settings = settings
-        self.labels = labels
-        self.labelled = answers.take(self.labels.rows)
-        self.groupings = Groupings(self.labelled, self.labels.categories)
-
-    def scores(self, labelled: Answers) -> Measurements[Terms]:
-        return Measurements(Terms(labelled, self.labels.targets, self.settings.bins), self.groupings, METRICS)
-
-    def report(self, scores: Measurements[Terms], *, with_details: bool = False, with_floor: bool = False) -> Report:
-        terms = scores.basis
-        report: dict[str, Any] = {"n_questions": len(terms.answers), "skipped": self.labels.skipped}
-        for kind in REPORTED:
-            table = scores.table(kind)
-            if with_floor:
-                fill(table, "ece_floor", ece_floor(terms, self.groupings[kind], self.settings.seed))
-            report |= as_reported(kind, table)
-        report["log_loss_floored"] = int((terms.floored & terms.answered).sum())
-        if with_details:
-            report["details"] = details(terms, self.groupings)
-        return cast(Report, report)
-
-    def baselines(self, train: Source | None) -> dict[str, Report]:
-        guesses = {"random guess": random_guess(self.labelled)}
-        if train is not None:
-            reader = self.settings.reading.label_reader()
-            guesses["average answer"] = average_answer(self.labelled, self.labels.categories, train, reader)
-        return {name: self.report(self.scores(guess)) for name, guess in guesses.items()}
-
-
-def signature(settings: Settings, heads: list[str], grader: Grader | None) -> Signature:
-    labels = grader.labels.digest(grader.labelled) if grader else None
-    return Signature(
-        version=__version__,
-        bins=settings.bins,
-        seed=settings.seed,
-        join=settings.reading.join,
-        heads=heads,
-        labels=labels,
-        abstain=settings.abstain,
-        calibration=settings.calibration.digest() if settings.calibration else None,
-    )
 
 
 def evaluation(
@@ -130,17 +37,42 @@ def evaluation(
     train: Source | None,
     intervals: bool,
     with_details: bool,
+    rows: Path | None,
 ) -> Evaluation:
-    scores = grader.scores(grader.labelled)
-    verdicts = [verdict for gate in gates for verdict in gate.check(scores)]
-    result: dict[str, Any] = dict(grader.report(scores, with_details=with_details, with_floor=intervals))
+    grades = grader.measure(grader.labelled)
+    report = grader.report(grades, with_details=with_details, with_intervals=intervals)
+    if gates:
+        check_one_model(grader.labelled)
+        check_unseen_labels(report["fitted_labels"], grader.labelled)
+    if grader.settings.abstain is None and grader.settings.calibration is None:
+        check_stored_abstentions(grader.labelled, gates)
+    verdicts = [verdict for gate in gates for verdict in gate.check(grades.by)]
+    result: dict[str, Any] = dict(report)
     if baselines or train is not None:
-        result["baselines"] = grader.baselines(train)
+        result["baselines"] = _baselines(grader, grades, train)
     if intervals:
-        bootstrap, result["intervals"] = Bootstrap(grader.groupings, grader.settings.seed), {}
-        for kind in REPORTED:
-            found = bootstrap.intervals(kind, scores.rates(kind), scores.estimator)
-            widen_unanimous(found, scores.basis, grader.groupings[kind])
-            result["intervals"] |= as_reported(kind, found)
-    result["signature"] = signature(grader.settings, grader.labelled.models, grader)
-    return cast(Evaluation, result | {"gates": verdicts, "passed": all(verdict["passed"] for verdict in verdicts)})
+        result["intervals"], result["no_interval"] = {}, no_interval(grades.by("overall").metrics.values())
+        for name in grader.reported:
+            grades.by(name).put_intervals(result["intervals"])
+    result |= {"signature": grader.signature(), "gates": verdicts}
+    if rows:
+        _write_rows(rows, grades.terms)
+    return cast(Evaluation, result | {"passed": all(verdict["passed"] for verdict in verdicts)})
+
+
+def no_interval(metrics: Iterable[Metric[Any]]) -> dict[str, str]:
+    return {metric.name: metric.no_interval for metric in metrics if metric.no_interval}
+
+
+def _write_rows(path: Path, terms: Terms) -> None:
+    answers = terms.answers
+    asked = asked_columns(terms.groupings) | {"label": option_names(answers, terms.best)}
+    write_rows(path, asked | answer_columns(answers) | graded_columns(terms), answers)
+
+
+def _baselines(grader: Grader, grades: Grades, train: Source | None) -> dict[str, Report]:
+    answers = grader.labelled
+    guesses = {"random guess": random_guess(answers), "commonest label": commonest_label(answers, grades.terms.best)}
+    if train is not None:
+        guesses["average answer"] = average_answer(answers, grader.labels.categories, train, grader.settings.reading)
+    return {name: grader.report(grader.measure(guess)) for name, guess in guesses.items()}

@@ -1,0 +1,157 @@
+"""Measuring runs against one set of labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict, cast
+
+import numpy as np
+
+from clef_cli.choices import Join, Missing
+from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.calibration.applying import calibrated_answers
+from clef_cli.evaluation.calibration.recognising import are_fitted_labels
+from clef_cli.evaluation.metrics.definitions import metrics_of
+from clef_cli.evaluation.metrics.details import Details, details
+from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, Groupings, grouping
+from clef_cli.evaluation.metrics.guards import mixtures
+from clef_cli.evaluation.metrics.measurements import Group, Measurements
+from clef_cli.evaluation.metrics.terms import Terms, flags
+from clef_cli.evaluation.reading.joining import Labels
+from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.ragged import Doubles
+from clef_cli.schema.calibration import Calibration
+from clef_cli.version import __version__
+
+MAX_BINS = 10_000
+MAX_SEED = (1 << 32) - 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How labels are read and metrics computed, in every command."""
+
+    reading: Reading
+    bins: int
+    seed: int
+    abstain: float | None = None
+    calibration: Calibration | None = None
+    fields: Sequence[str] = ()  # the user's own, to slice by
+
+    def decide(self, answers: Answers) -> Answers:
+        """The answers under any calibration and threshold."""
+        calibrated = answers if self.calibration is None else calibrated_answers(answers, self.calibration)
+        return calibrated if self.abstain is None else calibrated.abstaining_below(self.abstain)
+
+
+class Signature(TypedDict):
+    """All that is needed to tell whether two reports can be set side by side."""
+
+    version: str
+    bins: int
+    seed: int
+    join: Join
+    missing: Missing
+    where: dict[str, list[str]]
+    heads: list[str]
+    origins: list[dict[str, Any]]  # what the predictions say of their head, config, provenance and calibration
+    labels: str | None
+    abstain: float | None
+    calibration: str | None
+
+
+class Cautions(TypedDict):
+    """What a reader of a run's numbers should know about its answers."""
+
+    truncated: int  # records whose state was cut
+    failed: int  # missing predictions that count as wrong
+    top_only: int  # answers with only a top choice and its confidence
+    mixed: dict[str, list[str]]  # the parts of a model, such as heads, that the predictions name several of
+
+
+class Report(Cautions):
+    """It holds all of sysone's report."""
+
+    n_questions: int
+    skipped: dict[str, int]
+    overall: Group
+    by_type: dict[str, Group]
+    by_category: dict[str, Group]
+    by_question_id: dict[str, Group]
+    by_question: dict[str, Group]  # by category/question
+    by_option: dict[str, dict[str, Group]]  # by question id, then by option
+    by_field: NotRequired[dict[str, dict[str, Group]]]  # by field, then by value
+    log_loss_floored: int  # questions whose label was given a probability under 1e-12
+    fitted_labels: bool  # these very labels fitted the calibration, which flatters the numbers
+    details: NotRequired[Details]
+
+
+class Grades:
+    """One run's `Measurements`, by the name of their grouping."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = self.basis = terms
+        self._made: dict[str, Measurements] = {}
+
+    def by(self, name: str) -> Measurements:
+        if name not in self._made:
+            terms, how = self.terms, grouping(name)
+            basis, groups = (terms.picks, terms.picks.groups) if how is OPTION else (terms, terms.groupings[name])
+            self._made[name] = Measurements(basis, terms.answers, how, groups, metrics_of(how))
+        return self._made[name]
+
+    def values(self, grouping: str, metric: str) -> Doubles:
+        return self.by(grouping).values(metric)
+
+
+class Grader:
+    """Measures any run that has the rows that the labels were joined to."""
+
+    def __init__(self, answers: Answers, labels: Labels, settings: Settings) -> None:
+        self.settings, self.labels = settings, labels
+        self.labelled = answers.take(labels.rows)
+        self.groupings = Groupings(self.labelled, labels.categories)
+        self.reported = [*GROUPINGS, *(FIELD_PREFIX + field for field in settings.fields)]
+
+    def measure(self, labelled: Answers) -> Grades:
+        return Grades(Terms(labelled, self.labels.targets, self.groupings, self.settings.bins, self.settings.seed))
+
+    scores = measure
+
+    def report(self, grades: Grades, *, with_details: bool = False, with_intervals: bool = False) -> Report:
+        terms = grades.terms
+        report: dict[str, Any] = {"n_questions": len(terms.answers), "skipped": self.labels.skipped}
+        for name in self.reported:
+            grades.by(name).put_values(report, with_intervals=with_intervals)
+        report |= {"log_loss_floored": int(terms.floored.sum()), **cautions(terms.answers)}
+        report["fitted_labels"] = are_fitted_labels(terms.answers, terms.targets, self.settings.calibration)
+        if with_details:
+            report["details"] = details(terms)
+        return cast(Report, report)
+
+    def signature(self) -> Signature:
+        return signature(self.settings, [self.labelled], self)
+
+
+def cautions(answers: Answers) -> Cautions:
+    return Cautions(
+        truncated=len(np.unique(answers.record[flags(answers, answers.truncated)])),
+        failed=int(flags(answers, answers.failed).sum()),
+        top_only=int(flags(answers, answers.top_only).sum()),
+        mixed=mixtures(answers.origins),
+    )
+
+
+def signature(settings: Settings, runs: Sequence[Answers], grader: Grader | None) -> Signature:
+    return Signature(
+        version=__version__,
+        bins=settings.bins,
+        seed=settings.seed,
+        join=settings.reading.join,
+        missing=settings.reading.missing,
+        where=settings.reading.conditions,
+        heads=sorted({model for run in runs for model in run.models}),
+        origins=[origin.to_json() for origin in dict.fromkeys(origin for run in runs for origin in run.origins)],
+        labels=grader.labels.digest(grader.labelled) if grader else None,
+        abstain=settings.abstain,
+        calibration=settings.calibration.digest() if settings.calibration else None,
+    )

@@ -1,0 +1,180 @@
+"""The ways to group answers, each declared once. JSON keys, gate scopes, tables and `--by` all derive from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clef_cli.errors import ClefError, show
+from clef_cli.evaluation.answers import Answers, Categories, Column
+from clef_cli.evaluation.metrics.groups import Groups, distinct
+from clef_cli.ragged import Ints, Ragged
+from clef_cli.schema.questions import TYPES
+
+NO_VALUE = "(none)"  # the group of the answers that lack a category or a field
+FIELD_PREFIX = "field/"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    name: str
+    path: tuple[str, ...]  # where a report keeps its groups
+    scope: str  # what a gate's scope starts with
+    title: str
+    split: Callable[["Groupings"], Groups]
+    one_question: bool = False  # no group mixes questions
+
+    def put(self, report: dict[str, Any], groups: Groups, entries: list[Any]) -> None:
+        """Put each listed group's entry [G] in its place in a report."""
+        *outer, key = self.path
+        for part in outer:
+            report = report.setdefault(part, {})
+        listed = [True] * len(groups) if groups.listed is None else groups.listed.tolist()
+        if self is OVERALL:
+            report[key] = entries[0]
+        elif groups.parents is None:
+            report[key] = dict(compress(zip(groups.names, entries, strict=True), listed))
+        else:
+            table = report[key] = {}
+            for parent, name, entry in compress(zip(groups.parents, groups.names, entries, strict=True), listed):
+                table.setdefault(parent, {})[name] = entry
+
+    def get(self, report: Any) -> dict[str, Any]:
+        """What `put` left in a report, by group; an option's name is QUESTION/OPTION."""
+        for part in self.path:
+            report = report.get(part, {})
+        if self is OPTION:
+            return {f"{parent}/{name}": entry for parent, table in report.items() for name, entry in table.items()}
+        return {self.name: report} if self is OVERALL else report
+
+
+class Groupings:
+    """Some answers' `Groups` by the name of their grouping, each made when it is first asked for."""
+
+    def __init__(self, answers: Answers, categories: Categories | None) -> None:
+        self.answers = answers
+        self.categories = categories or Categories([], np.full(len(answers.record_ids), -1))
+        self.record = np.cumsum(np.diff(answers.record, prepend=answers.record[0]) != 0)
+        self.records = int(self.record[-1]) + 1
+        self._made: dict[str, Groups] = {}
+
+    def __getitem__(self, name: str) -> Groups:
+        if name not in self._made:
+            self._made[name] = grouping(name).split(self)
+        return self._made[name]
+
+    @property
+    def category(self) -> Column:
+        return Column(self.categories.names, self.categories.of_record[self.answers.record])
+
+    @cached_property
+    def options(self) -> "OptionGroups":
+        catalog = self.answers.catalog
+        (ids, id_of), (options, option_of) = catalog.ids, catalog.options
+        keys = Ragged(catalog.option_counts).spread(id_of) * len(options) + option_of
+        _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.argsort(first)  # as the catalog lists them, so that a score's levels are in order
+        question, option = np.divmod(keys[first[order]], len(options))
+        return OptionGroups(_pick(ids, question), _pick(options, option), np.argsort(order)[place])
+
+
+class OptionGroups(NamedTuple):
+    """A group for each option of each question id."""
+
+    questions: list[str]  # [G]
+    names: list[str]  # [G]
+    of_catalog: Ints  # the group of each option of each of the catalog's questions
+
+
+def _overall(source: Groupings) -> Groups:
+    return Groups(["overall"], np.zeros_like(source.record), source.record)
+
+
+def _by_type(source: Groupings) -> Groups:
+    present, of = distinct(source.answers.catalog.types.astype(np.int64)[source.answers.question])
+    return Groups(_pick(list(TYPES), present), of, source.record)
+
+
+def _by_category(source: Groupings) -> Groups:
+    """sysone's report has no group for the records without a category, so only gates see that one."""
+    (names, of), named = _by_value(source.category), set(source.categories.names)
+    return Groups(names, of, source.record, listed=np.array([name in named for name in names]))
+
+
+def _by_question_id(source: Groupings) -> Groups:
+    ids, id_of = source.answers.catalog.ids
+    present, of = distinct(id_of[source.answers.question])
+    return Groups(_pick(ids, present), of, source.record)
+
+
+def _by_category_and_question(source: Groupings) -> Groups:
+    ids, category = source["question_id"], source.category
+    present, of = distinct((category.of + 1) * len(ids) + ids.of)
+    prefixes = _pick(["", *(f"{name}/" for name in category.values)], present // len(ids))
+    questions = _pick(ids.names, present % len(ids))
+    names = list(map(str.__add__, prefixes, questions))
+    if any("/" in name for name in category.values + ids.names):
+        _check_distinct(prefixes, questions)
+    return Groups(*_sorted(names, of), source.record)
+
+
+def _by_option(source: Groupings) -> Groups:
+    """These groups have no members yet: which options are predicted depends on the run. See `Picks`."""
+    nobody = np.zeros(0, np.int64)
+    return Groups(source.options.names, nobody, nobody, parents=source.options.questions)
+
+
+OVERALL = Grouping("overall", ("overall",), "overall", "overall", _overall)
+TYPE = Grouping("type", ("by_type",), "type", "type", _by_type)
+CATEGORY = Grouping("category", ("by_category",), "category", "category", _by_category)
+QUESTION_ID = Grouping("question_id", ("by_question_id",), "question", "question", _by_question_id, True)
+QUESTION = Grouping("question", ("by_question",), "question", "category and question", _by_category_and_question, True)
+OPTION = Grouping("option", ("by_option",), "option", "option", _by_option)
+
+GROUPINGS = {one.name: one for one in (OVERALL, TYPE, CATEGORY, QUESTION_ID, QUESTION, OPTION)}
+
+
+def grouping(name: str) -> Grouping:
+    """One of `GROUPINGS`, or "field/NAME" for one of the user's own fields."""
+    if name in GROUPINGS:
+        return GROUPINGS[name]
+    field = name.removeprefix(FIELD_PREFIX)
+
+    def split(source: Groupings) -> Groups:
+        return Groups(*_by_value(source.answers.columns[field]), source.record)
+
+    return Grouping(FIELD_PREFIX + field, ("by_field", field), FIELD_PREFIX + field, field, split)
+
+
+def fields_of(names: list[str]) -> list[str]:
+    """The user's own fields that some groupings need."""
+    return list(dict.fromkeys(name.removeprefix(FIELD_PREFIX) for name in names if name not in GROUPINGS))
+
+
+def _by_value(column: Column) -> tuple[list[str], Ints]:
+    values = [*column.values, NO_VALUE]
+    present, of = distinct(np.where(column.of < 0, values.index(NO_VALUE), column.of))
+    return _sorted(_pick(values, present), of)
+
+
+def _sorted(names: list[str], of: Ints) -> tuple[list[str], Ints]:
+    order = np.array(sorted(range(len(names)), key=names.__getitem__))
+    return _pick(names, order), np.argsort(order, kind="stable")[of]
+
+
+def _pick(names: list[str], places: Ints) -> list[str]:
+    picked: list[str] = np.array(names, object)[places].tolist()
+    return picked
+
+
+def _check_distinct(prefixes: list[str], questions: list[str]) -> None:
+    described: dict[str, str] = {}
+    for prefix, question in zip(prefixes, questions, strict=True):
+        this = show(question) + (f" in category {show(prefix[:-1])}" if prefix else "")
+        if (name := prefix + question) in described:
+            both = f"{described[name]} and {this}"
+            raise ClefError(f"the questions {both} would both be reported as {show(name)}. Rename one of them.")
+        described[name] = this
