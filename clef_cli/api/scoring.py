@@ -1,18 +1,22 @@
 """`score`."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, Unpack
 
 from clef_cli.api.arguments import check_choice, check_stdin, check_threads
-from clef_cli.api.loading import Model, find_model, folder_of_source, load_model
+from clef_cli.api.loading import Model, find_model, folder_of_source, load_model, model_files, open_model
 from clef_cli.choices import HalfFloat, Padding
-from clef_cli.errors import ClefError
-from clef_cli.files.rows import Fields, PathLike, Source, read_rows
+from clef_cli.files.rows import Fields, PathLike, Source, check_path, read_rows
+from clef_cli.files.writing import check_outputs, output_file
+from clef_cli.jobs.feeding import feed
+from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
+from clef_cli.jobs.runner import results, working_files, write_results
 from clef_cli.schema.calibration import Calibration
 from clef_cli.scoring.records import RecordReader
 from clef_cli.scoring.scorer import Scorer
-from clef_cli.scoring.wording import Prediction
+from clef_cli.scoring.wording import Prediction, Wording
 
 
 def score(
@@ -23,38 +27,73 @@ def score(
     hidden_dir: PathLike | None = None,
     hidden_dtype: HalfFloat | None = None,
     padding: Padding | None = None,
+    any_states: bool = False,
     threads: int | None = None,
 ) -> Iterator[Prediction]:
     """Yield a prediction for each record, in order, with bounded memory.
 
-    In a dict, `hidden` and `lexical` may be arrays instead of paths. Without `model`, the head is `$CLEF_MODEL`
-    or the one that lies with the records. While the iterator is alive, BLAS is limited to one thread a call.
+    In a dict, `hidden` and `lexical` may be NumPy arrays or torch tensors instead of paths. Without `model`, the head
+    is `$CLEF_MODEL` or the one that lies with the records. While the iterator is alive, BLAS is limited to one
+    thread a call.
     """
-    job = scorer(records, model, calibration, hidden_dir, hidden_dtype, padding, threads)
-
-    def predictions() -> Generator[Prediction, None, None]:
-        with closing(job(read_rows(records, "records"))) as outcomes:
-            for _, result in outcomes:
-                if isinstance(result, ClefError):
-                    raise result
-                yield result
-
-    return predictions()
+    check_stdin(records, calibration)
+    loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
+    reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
+    job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)
+    return results(job, feed(read_rows(records, "records"), records), JobOptions())
 
 
-def scorer(
-    records: Source,
-    model: Model | PathLike | None,
-    calibration: PathLike | Fields | None,
+def write_scores(
+    records: PathLike,
+    output: PathLike | BinaryIO,
+    *,
+    model: PathLike | None,
+    config: PathLike | None,
+    lm_head: PathLike | None,
+    backbone: PathLike | None,
+    calibration: PathLike | None,
     hidden_dir: PathLike | None,
     hidden_dtype: HalfFloat | None,
     padding: Padding | None,
+    any_states: bool,
     threads: int | None,
-) -> Scorer:
-    """The job behind `score`, which the command runs with shards, a journal and a progress bar."""
+    **keywords: Unpack[JobKeywords],
+) -> Totals:
+    """`clef score`: the predictions as JSON Lines, in a file that can be resumed or on a stream."""
     check_stdin(records, calibration)
+    options, bursts = JobOptions.checked(keywords), feed(read_rows(records, "records"), records, "records")
+    location = find_model(model, records)
+    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
+    if isinstance(destination, Path):
+        check_outputs(
+            working_files(destination), [records, config, calibration, *model_files(location, lm_head, backbone)]
+        )
+    loaded = open_model(location, config, lm_head, threads, backbone)
+    reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
+    job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)
+    return write_results(job, bursts, destination, options)
+
+
+def record_reader(
+    records: Source,
+    model: Model,
+    *,
+    hidden_dir: PathLike | None = None,
+    hidden_dtype: HalfFloat | None = None,
+    padding: Padding | None = None,
+) -> RecordReader:
     check_choice("hidden_dtype", hidden_dtype, HalfFloat, optional=True)
     check_choice("padding", padding, Padding, optional=True)
-    loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
-    reader = RecordReader(loaded, Path(hidden_dir or folder_of_source(records) or ""), hidden_dtype, padding)
-    return Scorer(reader, None if calibration is None else Calibration.read(calibration), check_threads(threads))
+    folder = Path(check_path(hidden_dir, "a folder")) if hidden_dir else folder_of_source(records) or Path()
+    return RecordReader(model, folder, hidden_dtype, padding)
+
+
+def scoring_job(
+    reader: RecordReader,
+    *,
+    calibration: PathLike | Fields | None = None,
+    any_states: bool = False,
+    threads: int | None = None,
+) -> Scorer:
+    wording = Wording(reader.model, None if calibration is None else Calibration.read(calibration), any_states)
+    return Scorer(reader, wording, check_threads(threads))

@@ -1,8 +1,13 @@
 """Arguments and options that several commands share, each declared once."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
+
+from clef_cli.choices import HalfFloat, Padding
+
+Records = Annotated[str, Argument(metavar="RECORDS", help="Records, or - for standard input.")]
 
 MODEL_HELP = "A folder, a head file or a Hugging Face id. Default: $CLEF_MODEL"
 ModelOption = Annotated[
@@ -16,6 +21,8 @@ LmHead = Annotated[
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="Apply a file from `clef calibrate`.")
 ]
+
+AnyStates = Annotated[bool, Option("--any-states", help="Accept states that were extracted for another model.")]
 
 GATE = "[SCOPE:]METRIC=VALUE"
 Minimum = Annotated[
@@ -31,3 +38,27 @@ Maximum = Annotated[list[str] | None, Option("--max", metavar=GATE, help="Fail i
 
 Bins = Annotated[int, Option(metavar="N", help="The number of bins for ece.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed for all resampling.")]
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    """What a model's own folder may lack. The names are the API's keywords."""
+
+    config: Config = None
+    lm_head: LmHead = None
+    backbone: Annotated[
+        str | None, Option(metavar="MODEL", help="A fine-tune's base model, in place of the one that it names.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class ArrayFlags:
+    """How a record's arrays are read. The names are the API's keywords."""
+
+    hidden_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Where the records' paths start. Default: the records' folder.")
+    ] = None
+    hidden_dtype: Annotated[
+        HalfFloat | None, Option(help="The float type of states that were saved as 16-bit integers.")
+    ] = None
+    padding: Annotated[Padding | None, Option(help="Ignore hidden rows beyond the last input id.")] = None

@@ -1,6 +1,7 @@
 """A long job's notes, errors and progress bar, on standard error."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+_REFRESH_SECONDS = 0.1  # by hand, since a refreshing thread would keep `score` from forking
+
+
 class _Printer(Listener):
     def note(self, text: str) -> None:
         say(text)
@@ -24,16 +28,18 @@ class _Printer(Listener):
 
 class _PrinterWithBar(_Printer):
     def __init__(self, bar: "Progress", total: int | None) -> None:
-        self._bar, self._done = bar, 0
+        self._bar, self._done, self._shown_at = bar, 0, 0.0
         bar.add_task("", total=total, rate="")
 
     def advance(self, *, reused: bool) -> None:
         [task] = self._bar.tasks
         if reused and not self._done:  # earlier work says nothing about the rate
             self._bar.reset(task.id, completed=int(task.completed) + 1, rate="")
-        else:
-            self._done += not reused
-            self._bar.update(task.id, advance=1, rate=f"{self._done / (task.elapsed or 1):,.1f} records/s")
+            return
+        self._done += not reused
+        due = time.monotonic() > self._shown_at + _REFRESH_SECONDS
+        self._bar.update(task.id, advance=1, rate=f"{self._done / (task.elapsed or 1):,.1f} records/s", refresh=due)
+        self._shown_at = time.monotonic() if due else self._shown_at
 
 
 @contextmanager
@@ -49,7 +55,7 @@ def listener(verb: str, source: str, shard: str | None, *, results_on_stdout: bo
     console = Console(stderr=True, soft_wrap=True)
     total = _count(source, Shard.parse(shard or "1/1"))
     with progress.Progress(
-        *columns, progress.TimeRemainingColumn(), "left", console=console, redirect_stdout=False
+        *columns, progress.TimeRemainingColumn(), "left", console=console, redirect_stdout=False, auto_refresh=False
     ) as bar:
         yield _PrinterWithBar(bar, total)
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import io
 import os
 import signal
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn
 
 from clef_cli.errors import ClefError, printable, use_flags
+from clef_cli.reports.inert import log_safe
 
 GATE_FAILED = 1
 BAD_INPUT = 2
@@ -21,6 +23,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 _CLEAN_UP_SECONDS = 0.5
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def prepare_process() -> None:
@@ -31,6 +34,19 @@ def prepare_process() -> None:
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
+
+
+def import_numpy() -> None:
+    """Import it with one OpenBLAS thread: clef has threads of its own, and OpenBLAS's would spin through start-up.
+
+    The setting is then taken back, so that it does not reach torch.
+    """
+    earlier = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    importlib.import_module("numpy")
+    del os.environ[_BLAS_THREADS]
+    if earlier is not None:
+        os.environ[_BLAS_THREADS] = earlier
 
 
 @contextmanager
@@ -46,6 +62,9 @@ def exit_statuses() -> Iterator[None]:
         _exit_now(BAD_INPUT)
     except BrokenPipeError:
         _exit_now(PIPE_CLOSED)
+    except OSError as error:  # the system's doing and no bug, such as help that is printed to a full disk
+        say(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        _exit_now(BAD_INPUT)
     except KeyboardInterrupt:
         _exit_now(INTERRUPTED)
     except Exception:
@@ -58,7 +77,7 @@ def say(message: str) -> None:
     """A line for a person, on standard error."""
     if sys.stderr is not None:
         with suppress(OSError):
-            print(printable(message), file=sys.stderr, flush=True)
+            print(log_safe(printable(message)), file=sys.stderr, flush=True)
 
 
 def standard_output() -> BinaryIO:

@@ -2,13 +2,9 @@
 
 import io
 import os
-import struct
-import threading
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -18,41 +14,15 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from clef_cli.choices import HalfFloat
-from clef_cli.errors import ClefError, os_errors, show_all
+from clef_cli.errors import ClefError, first_line, option, os_errors, show_all
+from clef_cli.files.archives import Member, archive_errors
 from clef_cli.files.stored import BFLOAT16, Stored, all_finite, widen, wrong_format
 
 _MAX_HEADER_BYTES = 10_000
-_CHECKED_BYTES = 1 << 19
+_CHECKED_ROWS = 1024
 
 
-class Member:
-    """An array in an .npz. Its first use reads it through, which checks its CRC; a compressed one is then kept."""
-
-    def __init__(self, name: str, layout: Stored, in_place: Stored | None) -> None:
-        self._name, self._layout = name, layout  # its offset counts from the member's start
-        self.in_place = in_place  # where it lies in the archive, unless it is compressed
-        self._checked: Stored | NDArray[Any] | None = None
-        self._lock = threading.Lock()
-
-    def checked(self) -> Stored | NDArray[Any]:
-        with self._lock:
-            if self._checked is None:
-                self._checked = self._read_through()
-            return self._checked
-
-    def _read_through(self) -> Stored | NDArray[Any]:
-        layout = self._layout
-        with _archive(layout.path) as archive, archive.open(self._name) as file:
-            if self.in_place:
-                while file.read(_CHECKED_BYTES):
-                    pass
-                return self.in_place
-            data = file.read(layout.end)
-        _check_length(layout, len(data))
-        return np.ndarray(layout.shape, layout.dtype, data, layout.offset, order="F" if layout.fortran else "C")
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Matrix:
     """A [rows, width] array whose values are read, converted to float32 and checked only when asked for."""
 
@@ -60,16 +30,22 @@ class Matrix:
     rows: int
     width: int
     source: Stored | Member | NDArray[Any]
+    files: tuple[tuple[str, str], ...] = ()  # the path and the stamp of its file, if it has one
+
+    @classmethod
+    def zeros(cls, rows: int, width: int) -> "Matrix":
+        return cls("zeros", rows, width, np.broadcast_to(np.float32(0), (rows, width)))
 
     def __len__(self) -> int:
         return self.rows
 
     def copy_to(self, out: NDArray[np.float32], start: int) -> None:
-        source = self.source.checked() if isinstance(self.source, Member) else self.source
-        if isinstance(source, Stored):
-            source.read(out, start)
+        if isinstance(self.source, Stored):
+            self.source.read(out, start)
+        elif isinstance(self.source, Member):
+            self.source.read(out, start, last=start + len(out) == self.rows)
         else:
-            widen(source[start : start + len(out)], out)
+            widen(self.source[start : start + len(out)], out)
         if not all_finite(out):
             row, column = np.argwhere(~np.isfinite(out))[0]
             value = "NaN" if np.isnan(out[row, column]) else "inf, or a value too large for float32,"
@@ -80,72 +56,68 @@ class Matrix:
         self.copy_to(out, 0)
         return out
 
+    def check(self) -> None:
+        """Read it through, a block at a time, for the error that it may hold."""
+        block = np.empty((min(self.rows, _CHECKED_ROWS), self.width), np.float32)
+        for start in range(0, self.rows, len(block)):
+            self.copy_to(block[: self.rows - start], start)
+
     def prefetch(self) -> None:
-        source = self.source.in_place if isinstance(self.source, Member) else self.source
-        if isinstance(source, Stored):
-            source.prefetch()
+        if isinstance(self.source, Stored):
+            self.source.prefetch()
 
 
 def open_matrices(path: Path, wanted: tuple[str, ...], half: HalfFloat | None = None) -> dict[str, Matrix]:
     """The `wanted` arrays of an .npz, of which the first must be there. An .npy holds just the first.
 
-    `half` says what 16-bit integers are the bits of.
+    NumPy has no bfloat16, so half-size floats are often saved as 16-bit integers. `half` says which float those are.
     """
+    name = str(path)
     with os_errors("read", path), open(path, "rb", opener=_without_waiting) as file:
+        status = os.fstat(file.fileno())
         if not file.peek(2).startswith(b"PK"):
-            layout = _read_header(file, path, str(path), half)
-            _check_length(layout, os.fstat(file.fileno()).st_size)
-            return {wanted[0]: Matrix(str(path), layout.shape[0], layout.shape[1], layout)}
-        with _archive(path) as archive:
+            layout = _read_header(file, path, name, half)
+            _check_length(layout, status.st_size)
+            return {wanted[0]: Matrix(name, layout.shape[0], layout.shape[1], layout, ((name, stamp_of(status)),))}
+        with archive_errors(path), zipfile.ZipFile(file) as archive:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
             if any(name.endswith(".pkl") for name in members):
                 raise ClefError(f"{path} is a PyTorch pickle, which is never loaded. Save the array with numpy.save.")
             if wanted[0] not in members:
                 raise ClefError(f"{path} has no array named '{wanted[0]}'; it holds {show_all(members) or 'none'}.")
-            return {name: _member(archive, members[name], file, path, half) for name in wanted if name in members}
+            found = (key for key in wanted if key in members)
+            return {key: _member(archive, members[key], path, half, stamp_of(status)) for key in found}
 
 
 def held_matrix(value: Any, name: str, half: HalfFloat | None = None) -> Matrix:
     """A copy of an array in memory, which its owner is then free to reuse."""
     try:
+        if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16, and float32 holds it exactly
+            value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).detach().cpu()
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ClefError(
-            f"{name} cannot be read as a NumPy array; for a tensor, pass .float().cpu(): {error}"
-        ) from error
+        raise ClefError(f"{name} cannot be read as a NumPy array: {first_line(error)}") from error
     shape = _matrix_shape(array.shape, name)
     return Matrix(name, *shape, array.reshape(shape).copy().view(_float_dtype(array.dtype, name, half)))
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Something that changes when a file does, without reading it."""
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))  # a named pipe then reads as empty
 
 
-@contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with os_errors("read", path), zipfile.ZipFile(path) as archive:
-            yield archive
-    except (ClefError, MemoryError):
-        raise
-    except Exception as error:  # each decompressor has its own kind
-        raise ClefError(f"{path} is a damaged or cut-off .npz file ({error}).") from error
-
-
-def _member(
-    archive: zipfile.ZipFile, info: zipfile.ZipInfo, file: IO[bytes], path: Path, half: HalfFloat | None
-) -> Matrix:
+def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, half: HalfFloat | None, stamp: str) -> Matrix:
     name = f"{path} ({info.filename})"
     with archive.open(info) as member:
         layout = _read_header(member, path, name, half)
     _check_length(layout, info.file_size)
-    in_place = None
-    if info.compress_type == zipfile.ZIP_STORED:
-        file.seek(info.header_offset + 26)  # a local header ends in the lengths of the two fields that follow it
-        start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-        in_place = replace(layout, offset=start + layout.offset)
-        _check_length(in_place, os.fstat(file.fileno()).st_size)
-    return Matrix(name, layout.shape[0], layout.shape[1], Member(info.filename, layout, in_place))
+    return Matrix(
+        name, layout.shape[0], layout.shape[1], Member(info.filename, layout, archive.namelist()), ((str(path), stamp),)
+    )
 
 
 def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None) -> Stored:
@@ -191,7 +163,7 @@ def _float_dtype(dtype: np.dtype[Any], name: str, half: HalfFloat | None) -> np.
         if half is None:
             raise ClefError(
                 f"{name} holds 16-bit integers, which may be the bits of either half-size float. "
-                "Say which with --hidden-dtype bfloat16 or --hidden-dtype float16."
+                f"Say which with {option('hidden_dtype', 'bfloat16')} or {option('hidden_dtype', 'float16')}."
             )
         return np.dtype(dtype.str[0] + ("u2" if half == "bfloat16" else "f2"))
     if dtype.hasobject:

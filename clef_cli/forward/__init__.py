@@ -1,6 +1,6 @@
 """The two heads, in float32 NumPy: arrays in, logits out. Nothing here touches a file, a clock or a terminal.
 
-Read it in this order: `inputs`, `layers`, `attention`, `tokens`, then `joint` and `compact`.
+Read it in this order: `inputs`, `layers`, `memory`, `attention`, `tokens`, then `joint` and `compact`.
 
 Axes:
 
@@ -10,5 +10,5 @@ Axes:
     O  options                  A  attention heads
     N  rows of any kind         D  W / A, the width of one attention head
 
-A batch is never padded. Its records' rows are stacked, and a `counts` array says how many rows each has.
+A batch's rows are stacked, not padded, and a `counts` array says how many rows each has.
 """

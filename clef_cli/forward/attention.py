@@ -8,22 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from clef_cli.forward.inputs import Floats, Ints, Runner, first_rows, split_rows
+from clef_cli.forward.inputs import Floats, Ints, Spread, first_rows, split_rows
 from clef_cli.forward.layers import Linear, Norm, Tensors, inner
+from clef_cli.forward.memory import Memory
 
 _BLOCK_SCORES = 1 << 21  # scores held at once: 8 MB, whatever the record's length
 _BLOCK_TOKENS = range(64, 2048)
-
-
-class Memory(NamedTuple):
-    """What one record's queries attend to: `rows * scale[:, None]`, a product that is never formed."""
-
-    rows: Floats  # [T, W]
-    scale: Floats | None = None  # [T]
-
-    def blocks(self, queries: int) -> Iterator["Memory"]:
-        for block in _token_blocks(len(self.rows), queries):
-            yield Memory(self.rows[block], None if self.scale is None else self.scale[block])
 
 
 @dataclass(frozen=True)
@@ -48,51 +38,56 @@ class Attention:
         return replace(self, key=memory_norm.fold_into(self.key), value=memory_norm.fold_into(self.value))
 
     def among(self, x: Floats, counts: Ints) -> Floats:
-        """Self-attention within each run of `counts` rows of x [N, W]. Runs of one length go together."""
+        """Self-attention within each sequence of `counts` rows of x [N, W]. Sequences of one length go together."""
         q, (k, v) = self._queries(x), self._keys_and_values(x)
         mixed = np.empty_like(q)
         for length in set(counts.tolist()):
-            rows = first_rows(counts)[counts == length, None] + np.arange(length)  # [runs, length]
+            rows = first_rows(counts)[counts == length, None] + np.arange(length)  # [sequences, length]
             parts = (rows[:, block] for block in _token_blocks(length, rows.size * self.heads))
-            mixed[rows] = _attend_by_head(q[rows], ((k[part], v[part], None) for part in parts))
+            mixed[rows] = _attend_by_head(q[rows], (_Tokens(k[part], v[part]) for part in parts))
         return self._output(mixed)
 
-    def over(self, x: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
-        """Cross-attention from each run of `counts` rows of x [N, W] to its own record's memory."""
+    def over(self, x: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
+        """Cross-attention from each record's `counts` rows of x [N, W] to that record's memory."""
         q = self._queries(x)
         mixed = np.empty_like(q)
-        tokens = np.array([len(memory.rows) for memory in memories])
-        move = moving_is_cheaper(counts, tokens, x.shape[1], self.heads)
+        records, tokens = np.array([memory.rows.shape[:2] for memory in memories]).T
+        counts = np.add.reduceat(counts, first_rows(records))  # now by memory
+        move = moving_is_cheaper(counts // records, tokens, x.shape[1], self.heads)
         for route, chosen in ((self._move_queries, move), (self._project_tokens, ~move)):
             if chosen.any():
                 rows = np.repeat(chosen, counts)
-                mixed[rows] = route(q[rows], counts[chosen], list(compress(memories, chosen)), run)
+                mixed[rows] = route(q[rows], counts[chosen], list(compress(memories, chosen)), spread)
         return self._output(mixed)
 
-    def _project_tokens(self, q: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
+    def _project_tokens(self, q: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
         """As written: every token becomes a key and a value. [N, A, D] to [N, A, D]."""
 
         def attend(queries: Floats, memory: Memory) -> Floats:
-            blocks = memory.blocks(len(queries) * self.heads)
-            return _attend_by_head(queries, ((*self._keys_and_values(rows), scale) for rows, scale in blocks))
+            parts = _parts(memory, len(queries) * self.heads)
+            blocks = (_Tokens(*self._keys_and_values(rows), scale, present) for rows, scale, present in parts)
+            return _attend_by_head(queries.reshape(len(memory.rows), -1, *q.shape[1:]), blocks).reshape(queries.shape)
 
-        return np.concatenate(run(partial(attend, *pair) for pair in zip(split_rows(q, counts), memories, strict=True)))
+        by_memory = zip(split_rows(q, counts), memories, strict=True)
+        return np.concatenate(spread(partial(attend, *pair) for pair in by_memory))
 
-    def _move_queries(self, q: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
+    def _move_queries(self, q: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
         """Rewrite: move both projections to the queries, which then attend to the memory itself.
 
         q . (K m) = (K^T q) . m     and     sum_t p_t (V m_t) = V (sum_t p_t m_t)
         """
 
         def attend_in_place(queries: Floats, memory: Memory) -> None:
-            queries[:] = _attend(queries, ((rows, rows, scale) for rows, scale in memory.blocks(len(queries))))
+            blocks = (_Tokens(rows, rows, scale, present) for rows, scale, present in _parts(memory, len(queries)))
+            by_record = queries.reshape(len(memory.rows), -1, width)
+            by_record[:] = _attend(by_record, blocks)
 
         width = q[0].size
         key, value = (layer.weight.reshape(self.heads, -1, width) for layer in (self.key, self.value))  # [A, D, W]
         moved = np.empty((len(q), self.heads, width), np.float32)
         np.matmul(q.swapaxes(0, 1), key, out=moved.swapaxes(0, 1))
-        by_record = split_rows(moved.reshape(-1, width), counts * self.heads)
-        run(partial(attend_in_place, *pair) for pair in zip(by_record, memories, strict=True))
+        by_memory = zip(split_rows(moved.reshape(-1, width), counts * self.heads), memories, strict=True)
+        spread(partial(attend_in_place, *pair) for pair in by_memory)
         return (moved.swapaxes(0, 1) @ value.mT).swapaxes(0, 1)
 
     def _queries(self, x: Floats) -> Floats:
@@ -101,7 +96,9 @@ class Attention:
         return q
 
     def _keys_and_values(self, x: Floats) -> tuple[Floats, Floats]:
-        k, v = (Linear(layer.weight)(x).reshape(len(x), self.heads, -1) for layer in (self.key, self.value))
+        """[..., W] to two of [..., A, D]."""
+        rows, shape = x.reshape(-1, x.shape[-1]), (*x.shape[:-1], self.heads, -1)
+        k, v = (Linear(layer.weight)(rows).reshape(shape) for layer in (self.key, self.value))
         return k, v
 
     def _output(self, mixed: Floats) -> Floats:
@@ -116,7 +113,13 @@ def moving_is_cheaper(queries: Ints, tokens: Ints, width: int, heads: int) -> np
     return queries * (width + heads * tokens) < tokens * (width + queries)
 
 
-_Block = tuple[Floats, Floats, Floats | None]  # keys, values, and the tokens' scale
+class _Tokens(NamedTuple):
+    """A block of the tokens that are attended to. `scale` and `present` are as in `Memory`."""
+
+    keys: Floats
+    values: Floats
+    scale: Floats | None = None
+    present: Floats | None = None
 
 
 class _Softmax(NamedTuple):
@@ -133,16 +136,18 @@ class _Softmax(NamedTuple):
         return _Softmax(top, a * self.total + b * other.total, a * self.mixed + b * other.mixed)
 
 
-def _attend(queries: Floats, blocks: Iterable[_Block]) -> Floats:
+def _attend(queries: Floats, blocks: Iterable[_Tokens]) -> Floats:
     """softmax(queries keys^T) values, a block of tokens at a time. [..., N, D] and [..., T, D] to [..., N, D]."""
 
-    def weigh(keys: Floats, values: Floats, scale: Floats | None) -> _Softmax:
+    def weigh(keys: Floats, values: Floats, scale: Floats | None, present: Floats | None) -> _Softmax:
         scores = inner(queries, keys)
         if scale is not None:
             scores *= scale
         top = scores.max(-1, keepdims=True)
         scores -= top
         weights = np.exp(scores, out=scores)
+        if present is not None:
+            weights *= present
         total = weights.sum(-1, keepdims=True)
         if scale is not None:
             weights *= scale
@@ -153,10 +158,18 @@ def _attend(queries: Floats, blocks: Iterable[_Block]) -> Floats:
     return mixed
 
 
-def _attend_by_head(queries: Floats, blocks: Iterable[_Block]) -> Floats:
-    """`_attend` for each attention head. [..., N, A, D] and [..., T, A, D] to [..., N, A, D]."""
-    by_head = ((keys.swapaxes(-3, -2), values.swapaxes(-3, -2), scale) for keys, values, scale in blocks)
-    return _attend(queries.swapaxes(-3, -2), by_head).swapaxes(-3, -2)
+def _attend_by_head(queries: Floats, blocks: Iterable[_Tokens]) -> Floats:
+    """`_attend` for each attention head. [B, N, A, D] and [B, T, A, D] to [B, N, A, D]."""
+
+    def by_head(block: _Tokens) -> _Tokens:
+        scale, present = (None if x is None else x[:, None] for x in (block.scale, block.present))
+        return _Tokens(block.keys.swapaxes(1, 2), block.values.swapaxes(1, 2), scale, present)
+
+    return _attend(queries.swapaxes(1, 2), map(by_head, blocks)).swapaxes(1, 2)
+
+
+def _parts(memory: Memory, queries: int) -> Iterator[Memory]:
+    return map(memory.part, _token_blocks(memory.rows.shape[1], queries))
 
 
 def _token_blocks(tokens: int, queries: int) -> list[slice]:

@@ -33,22 +33,40 @@ class Inputs:
     lexical: Floats  # [O, H], each option's mean lm_head row; empty for a head that uses none
 
 
-class Runner(Protocol):
-    """Runs independent tasks, on any threads, and returns their results in order."""
+class Spread(Protocol):
+    """Calls independent tasks, on any threads, and returns their results in order."""
 
     def __call__(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]: ...
 
 
+Tap = Callable[[str, Floats], Floats]  # is shown each stage's values under the stage's name, and returns them
+
+
+def in_turn(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    """The `Spread` that uses no other thread."""
+    return [task() for task in tasks]
+
+
+def untapped(_: str, values: Floats) -> Floats:
+    return values
+
+
 class Head(Protocol):
-    def __call__(self, batch: Sequence[Inputs], run: Runner) -> Floats:
+    def __call__(self, batch: Sequence[Inputs], spread: Spread = in_turn, tap: Tap = untapped) -> Floats:
         """The logits [O] of every option in the batch, in order."""
 
 
 def first_rows(counts: Ints) -> Ints:
-    """Where each run of stacked rows starts."""
+    """Where each record's or question's rows start."""
     return np.cumsum(counts) - counts
 
 
 def split_rows(x: Floats, counts: Ints) -> list[Floats]:
-    """Views of each run of stacked rows."""
+    """Views of x, with `counts` rows each."""
     return [x[end - size : end] for size, end in zip(counts.tolist(), np.cumsum(counts).tolist(), strict=True)]
+
+
+def stack_spans(spans: Sequence[Ints], lengths: Ints) -> Ints:
+    """Each record's spans [N, 2], as spans of the stacked states of records with these lengths."""
+    stacked: Ints = np.concatenate(spans) + first_rows(lengths).repeat([len(own) for own in spans])[:, None]
+    return stacked

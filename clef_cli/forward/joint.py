@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from clef_cli.forward.attention import Attention, Memory
-from clef_cli.forward.inputs import Floats, Inputs, Ints, Runner, first_rows
+from clef_cli.forward.attention import Attention
+from clef_cli.forward.inputs import Floats, Inputs, Ints, Spread, Tap, first_rows, in_turn, stack_spans, untapped
 from clef_cli.forward.layers import Feedforward, Linear, Norm, Tensors, cosine, gelu
+from clef_cli.forward.memory import Memory, split_memory
 from clef_cli.forward.tokens import TokenEncoder
 
 SCALARS = ("prior_logit_scale", "joint_logit_scale", "residual_gate")
@@ -29,6 +30,7 @@ class JointConfig:
 class EvidenceLayer:
     """Options read the normalised memory. They don't attend to each other."""
 
+    name: str
     query_norm: Norm
     attention: Attention  # with memory_norm folded in
     feedforward_norm: Norm
@@ -37,21 +39,23 @@ class EvidenceLayer:
     @classmethod
     def load(cls, tensors: Tensors, name: str, heads: int) -> Self:
         return cls(
+            name,
             Norm.load(tensors, f"{name}.query_norm"),
             Attention.load(tensors, f"{name}.attention", heads).after(Norm.load(tensors, f"{name}.memory_norm")),
             Norm.load(tensors, f"{name}.feedforward_norm"),
             Feedforward.load(tensors, f"{name}.feedforward.0", f"{name}.feedforward.3"),
         )
 
-    def __call__(self, r: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
-        r = r + self.attention.over(self.query_norm(r), counts, memories, run)
-        return r + self.feedforward(self.feedforward_norm(r))
+    def __call__(self, r: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread, tap: Tap) -> Floats:
+        r = r + tap(f"{self.name}.attention", self.attention.over(self.query_norm(r), counts, memories, spread))
+        return tap(self.name, r + self.feedforward(self.feedforward_norm(r)))
 
 
 @dataclass(frozen=True)
 class FieldLayer:
     """A record's questions read each other, then the memory as it is."""
 
+    name: str
     norm1: Norm
     norm2: Norm
     norm3: Norm
@@ -62,6 +66,7 @@ class FieldLayer:
     @classmethod
     def load(cls, tensors: Tensors, name: str, heads: int) -> Self:
         return cls(
+            name,
             Norm.load(tensors, f"{name}.norm1"),
             Norm.load(tensors, f"{name}.norm2"),
             Norm.load(tensors, f"{name}.norm3"),
@@ -70,10 +75,10 @@ class FieldLayer:
             Feedforward.load(tensors, f"{name}.linear1", f"{name}.linear2"),
         )
 
-    def __call__(self, f: Floats, counts: Ints, memories: Sequence[Memory], run: Runner) -> Floats:
-        f = f + self.self_attn.among(self.norm1(f), counts)
-        f = f + self.multihead_attn.over(self.norm2(f), counts, memories, run)
-        return f + self.feedforward(self.norm3(f))
+    def __call__(self, f: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread, tap: Tap) -> Floats:
+        f = f + tap(f"{self.name}.self_attn", self.self_attn.among(self.norm1(f), counts))
+        f = f + tap(f"{self.name}.multihead_attn", self.multihead_attn.over(self.norm2(f), counts, memories, spread))
+        return tap(self.name, f + self.feedforward(self.norm3(f)))
 
 
 class JointHead:
@@ -95,38 +100,47 @@ class JointHead:
         self.residual_scorer = Feedforward.load(tensors, "residual_scorer.0", "residual_scorer.3")
         self.prior_scale, self.joint_scale, self.gate = effective_scalars(tensors).values()
 
-    def __call__(self, batch: Sequence[Inputs], run: Runner) -> Floats:
-        record_questions = np.array([len(record.question_spans) for record in batch])  # [B]
-        record_options = np.array([len(record.option_spans) for record in batch])  # [B]
+    def __call__(self, batch: Sequence[Inputs], spread: Spread = in_turn, tap: Tap = untapped) -> Floats:
+        shapes = [(len(record.question_spans), len(record.option_spans)) for record in batch]
+        record_questions, record_options = np.array(shapes).T  # [B]
+        record_tokens = np.array([len(record.hidden) for record in batch])  # [B]
         question_options = np.concatenate([record.option_counts for record in batch])  # [Q]
         record_of = np.repeat(np.arange(len(batch)), record_questions)  # [Q]
         question_of = np.repeat(np.arange(len(question_options)), question_options)  # [O]
 
         # Pool: the last token g [B, H], the questions q [Q, H] and the options' contexts c [O, H].
-        memories, means = self.encode_tokens([record.hidden for record in batch], _stacked_spans(batch), run)
+        memory, scale, means = self.encode_tokens(
+            [record.hidden for record in batch], _stacked_spans(batch), spread, tap
+        )
+        memories = list(split_memory(memory, scale, record_tokens, shapes))
         g, q, c = np.split(means, [len(batch), len(batch) + len(question_options)])
-        lexical, lexical_of = _distinct_lexical(batch)
+        q, c = tap("question_means", q), tap("option_means", c)
+        distinct_lexical, lexical_of = _distinct_lexical(batch)
+        lexical = tap("lexical", distinct_lexical[lexical_of])
 
         # Options r [O, W] gather evidence from the tokens.
         r = self.option_context_projection(c)
-        r += self.option_lexical_projection(lexical)[lexical_of]
+        r += self.option_lexical_projection(distinct_lexical)[lexical_of]
         r += self.option_question_projection(q)[question_of]
+        tap("options", r)
         for evidence_layer in self.evidence_layers:
-            r = evidence_layer(r, record_options, memories, run)
+            r = evidence_layer(r, record_options, memories, spread, tap)
 
         # Fields f [Q, W] start from a summary of their options.
         f = self.question_projection(q)
         f += self.option_summary_norm(_summarise(r, f[question_of], question_options))
         f += self.global_projection(g)[record_of]
         f += self.type_embedding[np.concatenate([record.types for record in batch])]
-        unnormalised = [Memory(memory.rows) for memory in memories]
+        tap("fields", f)
+        unnormalised = [memory._replace(scale=None) for memory in memories]
         for layer in self.layers:
-            f = layer(f, record_questions, unnormalised, run)
+            f = layer(f, record_questions, unnormalised, spread, tap)
 
-        f, o = self.field_norm(f), self.option_norm(r)
-        prior = self.prior_scale * cosine(lexical[lexical_of], (q + g[record_of])[question_of], 1e-12)
+        f, o = tap("field_norm", self.field_norm(f)), tap("option_norm", self.option_norm(r))
+        prior = self.prior_scale * cosine(lexical, (q + g[record_of])[question_of], 1e-12)
+        tap("prior", prior.astype(np.float32))
         joint = self.joint_scale * cosine(f[question_of], o, 1e-8) + self._residual(f, o, question_of)
-        return (prior + self.gate * joint).astype(np.float32)
+        return tap("logits", (prior + self.gate * joint).astype(np.float32))
 
     def _residual(self, f: Floats, o: Floats, question_of: Ints) -> Floats:
         """residual_scorer([f, o, f * o, |f - o|]). Rewrite: f's block of the first layer runs once per question."""
@@ -149,12 +163,9 @@ def effective_scalars(tensors: Tensors) -> dict[str, float]:
 def _stacked_spans(batch: Sequence[Inputs]) -> Ints:
     """The spans [B + Q + O, 2] of last tokens, questions and options, as rows of the stacked states."""
     lengths = np.array([len(record.hidden) for record in batch])
-    placed = list(zip(batch, first_rows(lengths), strict=True))
-    return np.concatenate(
-        [np.cumsum(lengths)[:, None] + [-1, 0]]
-        + [record.question_spans + first for record, first in placed]
-        + [record.option_spans + first for record, first in placed]
-    )
+    questions = stack_spans([record.question_spans for record in batch], lengths)
+    options = stack_spans([record.option_spans for record in batch], lengths)
+    return np.concatenate([np.cumsum(lengths)[:, None] + [-1, 0], questions, options])
 
 
 def _distinct_lexical(batch: Sequence[Inputs]) -> tuple[Floats, Ints]:

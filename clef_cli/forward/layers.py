@@ -58,6 +58,10 @@ class Norm:
     def __call__(self, x: Floats) -> Floats:
         y = centre(x)
         y *= inverse_deviation(y)[:, None]
+        return self.affine(y)
+
+    def affine(self, y: Floats) -> Floats:
+        """The gain and the bias, applied in place to rows that are already standardised."""
         y *= self.gain
         y += self.bias
         return y
@@ -88,7 +92,7 @@ class Feedforward:
 
 def inner(a: Floats, b: Floats) -> Floats:
     """a b^T: [..., N, D] and [..., M, D] to [..., N, M]."""
-    return np.ascontiguousarray((b @ a.T).T) if a.ndim == 2 and len(a) < _FEW_ROWS else a @ b.mT
+    return np.ascontiguousarray((b @ a.mT).mT) if a.ndim <= 3 and a.shape[-2] < _FEW_ROWS else a @ b.mT
 
 
 def centre(x: Floats) -> Floats:

@@ -11,8 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from clef_cli.forward.attention import Memory
-from clef_cli.forward.inputs import Floats, Ints, Rows, Runner, first_rows, split_rows
+from clef_cli.forward.inputs import Floats, Ints, Rows, Spread, Tap, first_rows, untapped
 from clef_cli.forward.layers import NORM_EPS, Linear, Norm, Tensors, centre, inverse_deviation
 
 _BLOCK_TOKENS = 1280  # enough rows for a product at full rate, few enough to stay in cache
@@ -31,8 +30,8 @@ class TokenEncoder:
         weight[:] = folded.weight
         return cls(hidden_norm, Linear(weight, folded.bias))
 
-    def __call__(self, states: Sequence[Rows], spans: Ints, run: Runner) -> tuple[list[Memory], Floats]:
-        """Each record's memory, with the scale that a norm of it would apply, and the mean of x over each span.
+    def __call__(self, states: Sequence[Rows], spans: Ints, spread: Spread, tap: Tap) -> tuple[Floats, Floats, Floats]:
+        """The stacked memory [T, W], the scale [T] that a norm of it would apply, and the mean of x over each span.
 
         The spans [N, 2] count rows of the records' stacked states. Their means are [N, H].
         """
@@ -44,6 +43,8 @@ class TokenEncoder:
         def encode(start: int, end: int) -> tuple[Ints, Floats]:
             h = _stack(states, lengths, start, np.empty((end - start, hidden_size), np.float32))
             scale = _norm_scale(h)
+            if tap is not untapped:
+                tap("hidden_norm", self.hidden_norm.affine(centre(h) * scale[:, None]))
             block = np.matmul(h, self.memory_projection.weight.T, out=memory[start:end])
             block *= scale[:, None]
             block += self.memory_projection.bias
@@ -52,13 +53,11 @@ class TokenEncoder:
 
         sums = np.zeros((len(spans), hidden_size), np.float32)
         starts = range(0, tokens, _BLOCK_TOKENS)
-        for touched, part in run(partial(encode, start, min(start + _BLOCK_TOKENS, tokens)) for start in starts):
+        for touched, part in spread(partial(encode, start, min(start + _BLOCK_TOKENS, tokens)) for start in starts):
             sums[touched] += part
         means = centre(sums)
         means /= np.diff(spans).astype(np.float32)
-        means *= self.hidden_norm.gain
-        means += self.hidden_norm.bias
-        return list(map(Memory, split_rows(memory, lengths), split_rows(memory_scale, lengths))), means
+        return tap("memory_projection", memory), memory_scale, self.hidden_norm.affine(means)
 
 
 def _staggered(rows: int, width: int) -> Floats:

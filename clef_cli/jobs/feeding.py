@@ -19,13 +19,16 @@ _PAUSE_PER_ROW = 0.0005
 _LONGEST_PAUSE = 0.1
 
 
-def feed(rows: Iterator[Row], source: Source, role: str) -> Bursts:
-    """The `rows` that are read from `source`. An empty input is refused, as a failed step before it leaves one.
+def feed(rows: Iterator[Row], source: Source, role: str | None = None) -> Bursts:
+    """The `rows` that are read from `source`. Anything but a pipe is one burst.
 
-    Anything but a pipe is one burst, and is opened now, so that a wrong name is reported before a model is loaded.
+    Given what to call the rows, an empty input is refused, as a failed step before it leaves one. A file is then
+    opened at once, so that a wrong name is reported before a model is loaded.
     """
 
     def not_empty() -> Iterator[Row]:
+        if role is None:
+            return rows
         first = next(rows, None)
         if first is None:
             raise ClefError(f"there are no {role}.", source_name(source, role))

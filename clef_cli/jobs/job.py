@@ -13,7 +13,7 @@ from clef_cli.errors import ClefError, option, show
 from clef_cli.files.rows import Fields, Row
 from clef_cli.schema.fields import RecordId, record_place
 
-Stamps = tuple[tuple[str, str], ...]  # the absolute path of each file that a result depends on, and its `stamp`
+Stamps = tuple[tuple[str, str], ...]  # the path of each file that a result depends on, and its `stamp_of`
 
 
 class Outcome(NamedTuple):
@@ -26,7 +26,10 @@ class Outcome(NamedTuple):
 
     @classmethod
     def done(cls, row: Row, line: Fields, files: Stamps = ()) -> "Outcome":
-        return cls(row, line["id"], encode_line(line), files)
+        try:
+            return cls(row, line["id"], encode_line(line), files)
+        except orjson.JSONEncodeError as error:  # only a Python caller's values can do this
+            raise ClefError(f"its result cannot be written as JSON: {error}.") from error
 
     @classmethod
     def failed(cls, row: Row, identifier: RecordId | None, error: ClefError) -> "Outcome":

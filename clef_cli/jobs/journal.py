@@ -5,6 +5,7 @@ with a line of its settings there. Nothing is overwritten, so an attempt that go
 """
 
 import json
+import os
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
@@ -73,6 +74,7 @@ class Journal(ExitStack):
 
     def add(self, position: int, key: str, identifier: RecordId, files: Stamps, line: bytes) -> Entry:
         lines, entries = self._writing or self._start_writing()
+        files = tuple((os.path.abspath(path), stamp) for path, stamp in files)  # noqa: PTH100 (it is faster)
         entry = Entry(position, key, identifier, files, zlib.crc32(line), lines.tell())
         for file, data in ((lines, line), (entries, _encode(entry))):
             file.write(data)

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from clef_cli.errors import ClefError, option
+from clef_cli.files.arrays import stamp_of
 from clef_cli.files.rows import Row
-from clef_cli.files.stored import stamp
 from clef_cli.jobs.journal import Attempt, Entry, Journal
 
 
@@ -62,6 +62,6 @@ def _files_changed(entry: Entry) -> bool:
     """A file that is gone has not changed: finished records' arrays may be deleted to make room."""
     for path, earlier in entry.files:
         with suppress(OSError):
-            if stamp(Path(path)) != earlier:
+            if stamp_of(Path(path).stat()) != earlier:
                 return True
     return False

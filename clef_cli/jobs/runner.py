@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -79,6 +80,12 @@ class _Runner:
             entries: list[Entry | None] = []  # by position
             waiting: dict[int, tuple[int, str]] = {}  # the position and key of each row that was handed out
 
+            @cache
+            def announce() -> None:
+                """Once, and only when it is clear that the earlier work has not been refused."""
+                if finished and finished.count:
+                    options.listener.note(f"Resuming after {count(finished.count, 'record')}.")
+
             def hand_out(row: Row) -> bool:
                 position, key = len(entries), job.key(row)
                 earlier = finished.claim(position, key, row) if finished else None
@@ -89,26 +96,25 @@ class _Runner:
 
             with closing(self._outcomes(hand_out)) as outcomes:
                 for outcome in outcomes:
+                    announce()
                     position, key = waiting.pop(outcome.row.number)
                     if (line := self._settle(outcome)) and outcome.id is not None:
                         entries[position] = journal.add(position, key, outcome.id, outcome.files, line)
             if finished:
                 finished.check_length(len(entries))
+            announce()
             failed = self.totals["failed"]
             if failed and not self.totals["done"]:  # a mistake in the command, which must not cost the earlier file
                 raise ClefError(f"all of {count(failed, 'record')} failed, so {output} was not written.")
             journal.finish([entry for entry in entries if entry], complete=not failed)
 
     def _finished_work(self, journal: Journal) -> FinishedWork | None:
-        note = self.options.listener.note
         if not self.options.resume:
             if journal.attempts and journal.partial.exists():
-                note(f"Starting over. {option('resume', True)} would have continued {journal.partial}.")
+                advice = f"{option('resume', True)} would have continued {journal.partial}"
+                self.options.listener.note(f"Starting over; {advice}.")
             return None
-        finished = FinishedWork(journal, self.job.start_over)
-        if finished.count:
-            note(f"Resuming after {count(finished.count, 'record')}.")
-        return finished
+        return FinishedWork(journal, self.job.start_over)
 
     def _reuse(self, journal: Journal, entry: Entry, row: Row) -> Entry | None:
         earlier = journal.line(entry)

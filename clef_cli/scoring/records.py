@@ -1,45 +1,73 @@
 """Checking a record against its model. No array is read here beyond its header."""
 
 import os
-import re
-from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clef_cli.checkpoint.model import Model
-from clef_cli.checkpoint.table import Table
+from clef_cli.checkpoint.table import LmHead
 from clef_cli.choices import HalfFloat, Padding
-from clef_cli.errors import ClefError, show
+from clef_cli.errors import ClefError, option, show
+from clef_cli.files.archives import Member
 from clef_cli.files.arrays import Matrix, held_matrix, open_matrices
-from clef_cli.files.rows import Fields
-from clef_cli.forward.inputs import Ints
-from clef_cli.schema.fields import RecordId, is_whole, pick
+from clef_cli.files.rows import Fields, Row, check_path
+from clef_cli.forward.inputs import Floats, Ints
+from clef_cli.jobs.job import Stamps
+from clef_cli.schema.fields import RecordId, is_whole, record_id
+from clef_cli.schema.labels import LABEL_FIELDS
+from clef_cli.schema.provenance import Provenance
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
 from clef_cli.scoring.spans import Schema, read_schema
+from clef_cli.scoring.token_ids import check_option_tokens, read_token_ids, refuse_too_many_ids, unpadded_length
 
-_INPUT_IDS = re.compile(rb'"(?:input_)?ids"\s*:\s*\[')
 
-
-@dataclass(frozen=True)
-class TableRows:
+class TableRows(NamedTuple):
     """The part of a record from its first option's tokens to its last's. Records of one schema have equal parts."""
 
-    table: Table
+    table: LmHead
     token_ids: bytes  # of int64
     spans: bytes  # of int64 [O, 2]
 
+    def load(self) -> Floats:
+        return self.table.means(
+            np.frombuffer(self.token_ids, np.int64), np.frombuffer(self.spans, np.int64).reshape(-1, 2)
+        )
 
-@dataclass(frozen=True)
-class Record:
+
+class Record(NamedTuple):
     id: RecordId
     questions: list[Question]
+    levels: Mapping[str, tuple[str, ...]]  # the texts of the score questions that give them
     question_spans: Ints  # [Q, 2]
     option_spans: Ints  # [O, 2]
     hidden: Matrix
-    lexical: Matrix | TableRows | None  # None for a head that uses none
+    token_ids: Ints | None  # [T]; None for a head that reads no tokens, as is `lexical`
+    lexical: Matrix | TableRows | None
+    input_tokens: int | None
+    truncated: bool
+    provenance: Provenance | None
+
+    @property
+    def files(self) -> Stamps:
+        return self.hidden.files + (self.lexical.files if isinstance(self.lexical, Matrix) else ())
+
+    def without_bad_arrays(self) -> tuple["Record", ClefError | None]:
+        """The record with zeros in place of any array whose values are bad, and the error that says so."""
+        record, error = self, None
+        try:
+            if self.lexical is not None:
+                self.lexical.load()
+        except ClefError as found:
+            record, error = record._replace(lexical=Matrix.zeros(len(self.option_spans), self.hidden.width)), found
+        try:
+            self.hidden.check()
+        except ClefError as found:
+            record, error = record._replace(hidden=Matrix.zeros(self.hidden.rows, self.hidden.width)), found
+        return record, error
 
 
 @dataclass(frozen=True)
@@ -50,57 +78,68 @@ class RecordReader:
     padding: Padding | None = None
 
     def __call__(self, identifier: RecordId, fields: Fields) -> Record:
-        reads_tokens = self.model.architecture.reads_tokens
-        token_ids = _token_ids(fields) if reads_tokens else None
-        arrays = self._arrays(self.hidden_source(identifier, fields), "hidden", "lexical")
-        hidden = self._fitted(arrays["hidden"], token_ids)
-        schema = read_schema(fields.get("questions"), hidden.rows, vectors=not reads_tokens)
+        token_ids = read_token_ids(fields) if self.model.architecture.reads_tokens else None
+        source = fields.get("hidden")
+        arrays = self._arrays(f"{identifier}.npy" if source is None else source, "hidden", "lexical")
+        hidden = self._fitted(arrays["hidden"])
+        if token_ids is not None:
+            hidden = self._unpadded(hidden, len(token_ids), fields.get("attention_mask"))
+            token_ids = token_ids[: hidden.rows]
+        schema = read_schema(fields.get("questions"), hidden.rows, vectors=token_ids is None)
         spans = np.array(schema.question_spans + schema.option_spans, np.int64)
         question_spans, option_spans = spans[: len(schema.questions)], spans[len(schema.questions) :]
-        lexical = None
-        if token_ids is not None:
-            lexical = self._lexical(fields, arrays.get("lexical"), token_ids, schema, option_spans)
-        return Record(identifier, schema.questions, question_spans, option_spans, hidden, lexical)
-
-    def hidden_source(self, identifier: RecordId, fields: Fields) -> Any:
-        hidden = fields.get("hidden")
-        return f"{identifier}.npy" if hidden is None else hidden
-
-    def path(self, given: str | os.PathLike[str]) -> Path:
-        text = os.fspath(given)
-        if "\0" in text:
-            raise ClefError(f"{show(text)} is not a file name.")
-        return self.folder / text.replace("\\", "/")  # records get written on Windows and scored elsewhere
+        return Record(
+            identifier,
+            schema.questions,
+            schema.levels,
+            question_spans,
+            option_spans,
+            hidden,
+            token_ids,
+            None
+            if token_ids is None
+            else self._lexical(fields, arrays.get("lexical"), token_ids, schema, option_spans),
+            _stated_tokens(fields) if token_ids is None else len(token_ids),
+            fields.get("truncated") is True,
+            Provenance.read(fields.get("provenance")),
+        )
 
     def _arrays(self, source: Any, *names: str) -> dict[str, Matrix]:
         if isinstance(source, str | os.PathLike):
-            try:
-                return open_matrices(self.path(source), names, self.hidden_dtype)
+            relative = os.fspath(check_path(source, "an array"))
+            try:  # records get written on Windows and scored elsewhere
+                return open_matrices(self.folder / relative.replace("\\", "/"), names, self.hidden_dtype)
             except ClefError as error:
                 if not isinstance(error.__cause__, FileNotFoundError):
                     raise
-                raise ClefError(
-                    f"{error}. Paths start in {self.folder.absolute()}; --hidden-dir changes that."
-                ) from None
+                hint = f"Paths start in {self.folder.absolute()}; {option('hidden_dir')} changes that."
+                raise ClefError(f"{error}. {hint}") from None
         if not hasattr(source, "shape"):
             raise ClefError(f"'{names[0]}' must be the path of an .npy or .npz file, found {show(source)}.")
         return {names[0]: held_matrix(source, f"'{names[0]}'", self.hidden_dtype)}
 
-    def _fitted(self, hidden: Matrix, token_ids: Ints | None) -> Matrix:
-        """The hidden states, if they fit the head and the ids, without any padding."""
+    def _fitted(self, hidden: Matrix) -> Matrix:
         check_limit(hidden.rows, MAX_TOKENS, "tokens")
         if hidden.width != self.model.hidden_size:
             raise ClefError(
                 f"{hidden.name} has hidden size {hidden.width}, but the head reads {self.model.hidden_size}. "
                 "Are the states from this head's backbone?"
             )
-        if token_ids is None or hidden.rows == len(token_ids):
-            return hidden
-        padded = hidden.rows > len(token_ids)
-        if padded and self.padding == "right":
-            return replace(hidden, rows=len(token_ids))
-        hint = " If the extra rows are padding at the end, pass --padding right." if padded else ""
-        raise ClefError(f"{hidden.name} has {hidden.rows} rows, but there are {len(token_ids)} input ids.{hint}")
+        return hidden
+
+    def _unpadded(self, hidden: Matrix, ids: int, mask: Any) -> Matrix:
+        """The hidden states without any padding, if they fit so many input ids."""
+        if mask is None and isinstance(hidden.source, Member):
+            mask = hidden.source.sibling("attention_mask")
+        rows = min(hidden.rows, ids) if self.padding == "right" else hidden.rows
+        if mask is not None:
+            rows = unpadded_length(mask, ids, rows)
+        elif rows != ids:
+            hint = (
+                f" If the extra rows are padding at the end, pass {option('padding', 'right')}." if rows > ids else ""
+            )
+            raise ClefError(f"{hidden.name} has {rows} rows, but there are {ids} input ids.{hint}")
+        return hidden if rows == hidden.rows else replace(hidden, rows=rows)
 
     def _lexical(
         self, fields: Fields, packed: Matrix | None, token_ids: Ints, schema: Schema, spans: Ints
@@ -108,10 +147,10 @@ class RecordReader:
         given = fields.get("lexical")
         if self.model.given_table or (given is None and packed is None):
             table = self.model.table()
-            _check_option_tokens(token_ids, schema, table.stored.shape[0])
-            first = spans.min()
-            return TableRows(table, token_ids[first : spans.max()].tobytes(), (spans - first).tobytes())
-        _check_option_tokens(token_ids, schema, None)
+            check_option_tokens(token_ids, schema, len(table))
+            first, last = min(schema.option_spans)[0], max(end for _, end in schema.option_spans)
+            return TableRows(table, token_ids[first:last].tobytes(), (spans - first).tobytes())
+        check_option_tokens(token_ids, schema, None)
         lexical = packed if packed is not None and given is None else self._arrays(given, "lexical")["lexical"]
         if (lexical.rows, lexical.width) != (len(spans), self.model.hidden_size):
             raise ClefError(
@@ -121,38 +160,32 @@ class RecordReader:
         return lexical
 
 
-def refuse_too_many_ids(line: bytes) -> None:
-    """Count a very long line's ids in its text, since parsing millions of them takes seconds."""
-    if len(line) > 16 * MAX_TOKENS and (ids := _INPUT_IDS.search(line)):
-        check_limit(line.count(b",", ids.end(), line.find(b"]", ids.end())) + 1, MAX_TOKENS, "tokens")
+def record_fields(row: Row) -> Fields:
+    if isinstance(row.content, bytes):
+        refuse_too_many_ids(row.content)
+    return row.fields()
 
 
-def _token_ids(fields: Fields) -> Ints:
-    ids = pick(fields, "input_ids", "ids")
-    if isinstance(ids, list) and len(ids) == 1 and isinstance(ids[0], list):  # a batch of one
-        ids = ids[0]
-    if not isinstance(ids, list) or not ids:
-        raise ClefError(f"'input_ids' must be a list with a token id for each hidden row, found {show(ids)}.")
-    check_limit(len(ids), MAX_TOKENS, "tokens")
-    try:
-        return np.frombuffer(array("q", ids), np.int64)
-    except (TypeError, OverflowError):
-        for wrong in (value for value in ids if not is_whole(value)):
-            raise ClefError(f"'input_ids' must hold whole numbers, found {show(wrong)}.") from None
-        return np.array(ids, np.int64)
-
-
-def _check_option_tokens(token_ids: Ints, schema: Schema, vocabulary: int | None) -> None:
-    """Only the ids in option spans are looked up, so placeholders elsewhere do no harm."""
-    outside = token_ids.view(np.uint64) >= (vocabulary or 1 << 63)  # as unsigned, a negative id is huge
-    if not outside.any():
-        return
-    options = ((question.id, option) for question in schema.questions for option in question.options)
-    for (question, option), (start, end) in zip(options, schema.option_spans, strict=True):
-        if outside[start:end].any():
-            allowed = "negative" if vocabulary is None else f"outside the table's rows, 0 to {vocabulary - 1}"
+def identify(fields: Fields) -> RecordId:
+    """The id of a row that is a record, rather than a line of one of the other files."""
+    questions = fields.get("questions")
+    if not isinstance(questions, list | tuple):
+        if isinstance(questions, Mapping) or "state" in fields:
             raise ClefError(
-                f"the token id {token_ids[start + outside[start:end].argmax()]} is {allowed}.",
-                f"question {show(question)}",
-                f"option {show(option)}",
+                "this is a request (a state and questions), not a record with spans and hidden states. "
+                "`clef extract` turns requests into records, and `clef predict` answers them."
             )
+        if questions is None and "answers" in fields:
+            raise ClefError("this is a prediction, not a record. `clef eval` and `clef compare` read predictions.")
+        if questions is None and fields.keys() & set(LABEL_FIELDS):
+            raise ClefError("these are labels, not a record. `clef eval` reads them, after the predictions.")
+    if (identifier := record_id(fields)) is None:
+        raise ClefError("the record has no 'id'.")
+    return identifier
+
+
+def _stated_tokens(fields: Fields) -> int | None:
+    """A sysone record holds vectors and no ids, so only its `usage` can say how many tokens were read."""
+    usage = fields.get("usage")
+    tokens = usage.get("input_tokens") if isinstance(usage, Mapping) else None
+    return int(tokens) if tokens is not None and is_whole(tokens) else None

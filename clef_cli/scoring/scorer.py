@@ -1,35 +1,35 @@
-"""The scoring job: rows in, predictions out, in order."""
+"""The scoring job: rows of records in, lines of predictions out, in order."""
 
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from clef_cli.checkpoint.weights import usable_cores
-from clef_cli.errors import ClefError, printable
-from clef_cli.files.rows import Fields, Row
-from clef_cli.files.stored import stamp
-from clef_cli.forward.inputs import Runner
-from clef_cli.schema.calibration import Calibration
-from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
-from clef_cli.schema.labels import LABEL_FIELDS
-from clef_cli.scoring.batches import Item, batch_logits, batches
-from clef_cli.scoring.records import Record, RecordReader, refuse_too_many_ids
-from clef_cli.scoring.wording import Prediction, answers
+from clef_cli.errors import ClefError
+from clef_cli.files.rows import Row
+from clef_cli.forward.inputs import Floats, Spread, in_turn
+from clef_cli.jobs.job import Job, Outcome
+from clef_cli.scoring import core
+from clef_cli.scoring.batches import CHUNK_ROWS, Batch, batches, chunks
+from clef_cli.scoring.processes import can_fork, map_in_processes
+from clef_cli.scoring.records import Record, RecordReader, identify, record_fields
+from clef_cli.scoring.wording import Wording
 from clef_cli.scoring.workers import Workers
 
-Scored = tuple[Row, Prediction | ClefError]
+# With a head this small and lines this short, most of the time goes to Python, which threads cannot share.
+_SMALL_HEAD = 20_000_000  # parameters
+_SHORT_LINE = 8_192  # bytes
+_WORTH_FORKING = 4 * CHUNK_ROWS
 
 
-class Scorer:
-    def __init__(self, reader: RecordReader, calibration: Calibration | None, threads: int | None) -> None:
-        self.reader, self.model, self.calibration = reader, reader.model, calibration
+class Scorer(Job):
+    def __init__(self, reader: RecordReader, wording: Wording, threads: int | None) -> None:
+        self.reader, self.model, self.wording = reader, reader.model, wording
         self.threads = threads or usable_cores()
-        self._seen = SeenIds()
-        if calibration:
-            calibration.check_heads([self.model.fingerprint])
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -37,88 +37,73 @@ class Scorer:
             "the head": self.model.fingerprint,
             "the head's config": self.model.architecture.describe(),
             "the table": self.model.table_stamp(),
-            "the folder of the hidden files": printable(str(self.reader.folder.resolve())),
-            "--calibration": self.calibration and self.calibration.to_json(),
-            "--hidden-dtype": self.reader.hidden_dtype,
-            "--padding": self.reader.padding,
+            "the folder of the hidden files": str(self.reader.folder.resolve()),
+            "calibration": self.wording.calibration and self.wording.calibration.to_json(),
+            "any_states": self.wording.any_states,
+            "hidden_dtype": self.reader.hidden_dtype,
+            "padding": self.reader.padding,
         }
 
-    def stamp(self, row: Row) -> str | None:
-        with suppress(OSError, ClefError):
-            fields = _fields(row)
-            named = self.reader.hidden_source(_identify(fields), fields), fields.get("lexical")
-            return " ".join(stamp(self.reader.path(path)) for path in named if isinstance(path, str))
-        return None
+    def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
+        first = self._first_lines(rows) if self.threads > 1 and self.model.parameters < _SMALL_HEAD else []
+        all_chunks = chunks(chain(first, rows))
+        if len(first) == _WORTH_FORKING and self.model.fingerprint and can_fork():  # hashing needs a thread
+            scored = map_in_processes(self._score_chunk, all_chunks, self.threads)
+        else:
+            workers = Workers(self.threads)
+            all_batches = (batch for chunk in all_chunks for batch in batches(chunk, self._read))
+            scored = workers.map(partial(self._score, spread=workers.spread), all_batches)
+        with closing(scored):
+            yield from chain.from_iterable(scored)
 
-    def skip(self, row: Row) -> None:
-        self._seen.add(_identify(row.fields()), row)
+    def _first_lines(self, rows: Iterator[Row]) -> list[Row]:
+        """Rows up to the first that is not a short line, or until there are enough to be worth forking for."""
+        first = []
+        for row in islice(rows, _WORTH_FORKING):
+            first.append(row)
+            if not isinstance(row.content, bytes) or len(row.content) > _SHORT_LINE:
+                break
+        return first
 
-    def __call__(self, rows: Iterator[Row]) -> Generator[Scored, None, None]:
-        workers, stopped_by = Workers(self.threads), []
-
-        def items() -> Iterator[Item]:
-            try:
-                yield from ((row, self._read(row)) for row in rows)
-            except ClefError as error:  # the input itself is unreadable from here on; finish what came before
-                stopped_by.append(error)
-
-        with closing(workers.map(partial(self._score, run=workers.run), batches(items()))) as results:
-            for scored in results:
-                yield from scored
-        for error in stopped_by:
-            raise error
-
-    def _read(self, row: Row) -> Record | ClefError:
+    def _read(self, row: Row) -> Record | Outcome:
         identifier = None
         try:
-            fields = _fields(row)
-            identifier = _identify(fields)
-            self._seen.add(identifier, row)
+            fields = record_fields(row)
+            identifier = identify(fields)
             record = self.reader(identifier, fields)
             record.hidden.prefetch()
         except ClefError as error:
-            return error.at(*record_place(row, identifier))
+            return Outcome.failed(row, identifier, error)
         return record
 
-    def _score(self, batch: list[Item], run: Runner) -> list[Scored]:
-        records = [record for _, record in batch if isinstance(record, Record)]
-        outcomes = batch_logits(self.model, records, run) if records else []
-        sound = [
-            (record, found) for record, found in zip(records, outcomes, strict=True) if isinstance(found, np.ndarray)
-        ]
-        questions = [question for record, _ in sound for question in record.questions]
-        worded = answers(questions, [logits for _, logits in sound], self.model, self.calibration)
-        remaining = iter(outcomes)
+    def _score_chunk(self, chunk: Iterable[Row]) -> list[Outcome]:
+        return [outcome for batch in batches(chunk, self._read) for outcome in self._score(batch, in_turn)]
 
-        def result(row: Row, record: Record | ClefError) -> Prediction | ClefError:
-            if isinstance(record, ClefError):
-                return record
-            if isinstance(outcome := next(remaining), ClefError):
-                return outcome.at(*record_place(row, record.id))
-            by_id = {question.id: next(worded) for question in record.questions}
-            return {"id": record.id, "model": self.model.fingerprint, "answers": by_id}
+    @np.errstate(all="ignore")  # the logits are checked
+    def _score(self, batch: Batch, spread: Spread) -> list[Outcome]:
+        outcomes = list(batch.failed)
+        if batch.records:
+            logits, errors = self._logits(batch.records, spread)
+            answers = self.wording.answers(batch.records, logits)
+            for place, (row, record) in enumerate(zip(batch.rows, batch.records, strict=True)):
+                try:
+                    if place in errors:
+                        raise errors[place]
+                    outcomes.append(Outcome.done(row, self.wording.prediction(record, answers[place]), record.files))
+                except ClefError as error:
+                    outcomes.append(Outcome.failed(row, record.id, error))
+        return sorted(outcomes, key=lambda outcome: outcome.row.number)
 
-        return [(row, result(row, record)) for row, record in batch]
-
-
-def _fields(row: Row) -> Fields:
-    if isinstance(row.content, bytes):
-        refuse_too_many_ids(row.content)
-    return row.fields()
-
-
-def _identify(fields: Fields) -> RecordId:
-    """The id of a row that is a record, rather than a line of one of the other files."""
-    questions = fields.get("questions")
-    if isinstance(questions, Mapping) or ("state" in fields and not isinstance(questions, list | tuple)):
-        raise ClefError(
-            "this is a request (a state and questions), not a record with spans and hidden states. "
-            "`clef extract` turns requests into records."
-        )
-    if questions is None and "answers" in fields:
-        raise ClefError("this is a prediction, not a record. `clef eval` and `clef compare` read predictions.")
-    if questions is None and fields.keys() & set(LABEL_FIELDS):
-        raise ClefError("these are labels, not a record. `clef eval` reads them, after the predictions.")
-    if (identifier := record_id(fields)) is None:
-        raise ClefError("the record has no 'id'.")
-    return identifier
+    def _logits(self, records: Sequence[Record], spread: Spread) -> tuple[list[Floats], dict[int, ClefError]]:
+        """The records' logits, and by place the errors of those whose logits mean nothing."""
+        errors: dict[int, ClefError] = {}
+        try:
+            logits = core.logits(self.model, records, spread)
+        except ClefError:  # zeros stand in for the bad arrays, which leaves the other records' results as they were
+            checked = [record.without_bad_arrays() for record in records]
+            errors = {place: error for place, (_, error) in enumerate(checked) if error}
+            logits = core.logits(self.model, [record for record, _ in checked], spread)
+        if not np.isfinite(np.concatenate(logits)).all():
+            overflowed = [place for place, values in enumerate(logits) if not np.isfinite(values).all()]
+            errors = dict.fromkeys(overflowed, ClefError(core.OVERFLOW)) | errors
+        return logits, errors

@@ -1,12 +1,12 @@
 """Checking the questions of a record, and their spans."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
 from clef_cli.schema.fields import is_whole, mapping, pick, plain
+from clef_cli.schema.labels import level_texts
 from clef_cli.schema.questions import (
     MAX_OPTIONS,
     MAX_QUESTIONS,
@@ -17,13 +17,14 @@ from clef_cli.schema.questions import (
     record_question_type,
 )
 
-Span = Sequence[int]
+Span = list[int]
 
 
 class Schema(NamedTuple):
     questions: list[Question]
     question_spans: list[Span]
     option_spans: list[Span]  # of all questions, in order
+    levels: dict[str, tuple[str, ...]]
 
 
 def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
@@ -31,7 +32,7 @@ def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
     if not isinstance(listed, list | tuple) or not listed:
         raise ClefError(f"'questions' must be a list of at least one question, found {show(listed)}.")
     check_limit(len(listed), MAX_QUESTIONS, "questions")
-    schema, seen = Schema([], [], []), set()
+    schema, seen = Schema([], [], [], {}), set()
     for number, given in enumerate(listed, 1):
         identifier: str | int = number
         try:
@@ -46,24 +47,28 @@ def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
 
 
 def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, vectors: bool) -> None:
-    kind = record_question_type(fields)
-    if kind is None:
+    question_type = record_question_type(fields)
+    if question_type is None:
         raise ClefError("'question_type' is missing; it is noul, choice or score.")
     spans = plain(fields.get("option_spans"))
     if not isinstance(spans, list) or not spans:
         raise ClefError(f"'option_spans' must be a list of [start, end] pairs, found {show(spans)}.")
     check_limit(len(schema.option_spans) + len(spans), MAX_OPTIONS, "options")
     options = plain(fields.get("option_ids"))
-    if options is None and kind != "choice" and not vectors:  # sysone orders a noul's options the other way round
-        options = list(default_options(kind, len(spans)))
+    if (
+        options is None and question_type != "choice" and not vectors
+    ):  # sysone orders a noul's options the other way round
+        options = list(default_options(question_type, len(spans)))
     if not isinstance(options, list):
         raise ClefError(f"'option_ids' must be a list with an id for each span, found {show(options)}.")
     if len(options) != len(spans):
         raise ClefError(f"there are {len(spans)} option spans, but {len(options)} option ids: {show(options)}.")
     textual = all(type(option) is str for option in options)
-    question = (_remembered if textual else Question.checked)(identifier, kind, tuple(options))
+    question = (_remembered if textual else Question.checked)(identifier, question_type, tuple(options))
 
     schema.questions.append(question)
+    if question_type == "score" and isinstance(levels := fields.get("criteria"), list) and len(levels) == len(spans):
+        schema.levels[identifier] = level_texts(levels)
     schema.question_spans.append(_span(pick(fields, "question_span", "span"), rows, vectors, None))
     schema.option_spans.extend(
         [_span(span, rows, vectors, option) for span, option in zip(spans, question.options, strict=True)]
@@ -78,7 +83,7 @@ def _span(given: Any, rows: int, one_row: bool, option: str | None) -> Span:
     if isinstance(span, list) and len(span) == 2:
         start, end = span
         if not (type(start) is int and type(end) is int) and all(map(is_whole, span)):
-            span = start, end = int(start), int(end)
+            start, end = span = [int(start), int(end)]
         if type(start) is int and type(end) is int and 0 <= start < end <= rows and (end == start + 1 or not one_row):
             return span
     rule = f"0 <= start < end <= {rows}" + (", covering one row, as a sysone head reads vectors" if one_row else "")

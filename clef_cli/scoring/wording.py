@@ -1,17 +1,21 @@
-"""Logits to the answers of a SystemOne response."""
+"""Logits to predictions, which are SystemOne responses with a few more fields."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import mul
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
 from clef_cli.checkpoint.model import Model
 from clef_cli.forward.inputs import Floats
 from clef_cli.ragged import Ragged
+from clef_cli.schema.calibrated import calibrated
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fields import RecordId
+from clef_cli.schema.provenance import Origin, Provenance
 from clef_cli.schema.questions import Question
+from clef_cli.scoring.records import Record
 
 
 class Answer(TypedDict):
@@ -22,31 +26,82 @@ class Answer(TypedDict):
     confidence: float  # the top probability
     probabilities: dict[str, float]
     logits: dict[str, float]
-    abstained: NotRequired[bool]
+    legend: NotRequired[dict[str, str]]  # a score's text for each level
+    abstained: NotRequired[bool]  # under a calibration with thresholds
+    decision: NotRequired[bool]  # of a noul, under a calibration with a cut for it
 
 
 class Prediction(TypedDict):
     id: RecordId
-    model: str
+    model: str  # this and the next three are an `Origin`
+    config: NotRequired[str]
+    provenance: NotRequired[dict[str, str | None]]
+    calibration: NotRequired[str]
     answers: dict[str, Answer]
+    usage: NotRequired[dict[str, int]]
+    truncated: bool
 
 
-def answers(
-    questions: Sequence[Question], logits: Sequence[Floats], model: Model, calibration: Calibration | None
-) -> Iterator[Answer]:
-    """An answer for each question, from its record's logits."""
-    fitted = calibration.temperatures if calibration else {}
-    own = model.architecture.temperature
-    temperatures = [fitted.get(question.type) or own(question.type, len(question.options)) for question in questions]
-    layout = Ragged(np.array([len(question.options) for question in questions]))
-    flat = np.concatenate(logits)
-    all_probabilities, all_logits = layout.softmax(flat, np.array(temperatures, np.float64)).tolist(), flat.tolist()
-    for question, start in zip(questions, layout.starts.tolist(), strict=True):
-        options = slice(start, start + len(question.options))
-        answer = _answer(question, all_probabilities[options], all_logits[options])
-        if calibration and calibration.thresholds is not None:
-            answer["abstained"] = answer["confidence"] < calibration.threshold(question.id)
-        yield answer
+class Wording:
+    def __init__(self, model: Model, calibration: Calibration | None, any_states: bool) -> None:
+        self.model, self.calibration, self.any_states = model, calibration, any_states
+        self._origins: dict[Provenance | None, dict[str, Any]] = {}
+        if calibration:
+            self._origin(None)  # one for another head is refused before any record is scored
+
+    def answers(self, records: Sequence[Record], logits: Sequence[Floats]) -> list[dict[str, Answer]]:
+        """Each record's answers by question id."""
+        questions = [question for record in records for question in record.questions]
+        worded = self._answers(questions, np.concatenate(logits))
+        return [
+            {
+                question.id: answer
+                for question, answer in zip(record.questions, islice(worded, len(record.questions)), strict=True)
+            }
+            for record in records
+        ]
+
+    def prediction(self, record: Record, answers: dict[str, Answer]) -> Prediction:
+        """It raises `ClefError` if the record's states are not for this model, or not for this calibration."""
+        for question in record.questions:
+            if question.type == "score":
+                levels = record.levels.get(question.id)
+                legend = {level: levels[int(level)] if levels else level for level in question.options}
+                answers[question.id]["legend"] = legend
+        prediction = {"id": record.id, **self._origin(record.provenance), "answers": answers}
+        if record.input_tokens is not None:
+            prediction["usage"] = {"input_tokens": record.input_tokens, "output_tokens": 0}
+        prediction["truncated"] = record.truncated
+        return cast(Prediction, prediction)
+
+    def _origin(self, provenance: Provenance | None) -> dict[str, Any]:
+        if provenance not in self._origins:
+            origin = Origin(self.model.fingerprint, self.model.config_fingerprint, provenance)
+            if not self.any_states:
+                self.model.check_states(provenance)
+            if self.calibration:
+                self.calibration.check_origin(origin)
+                origin = origin._replace(calibration=self.calibration.mark)
+            self._origins[provenance] = origin.to_json()
+        return self._origins[provenance]
+
+    def _answers(self, questions: Sequence[Question], logits: Floats) -> Iterator[Answer]:
+        layout = Ragged(np.array([len(question.options) for question in questions]))
+        own = self.model.architecture.temperature
+        probabilities = layout.softmax(logits, np.array([own(q.type, len(q.options)) for q in questions], np.float64))
+        abstained = decision = None
+        if self.calibration:
+            new = calibrated(self.calibration, questions, layout, logits, probabilities)
+            probabilities, abstained, decision = new.probabilities, new.abstained, new.decision
+        all_probabilities, all_logits = probabilities.tolist(), logits.tolist()
+        for place, (question, start) in enumerate(zip(questions, layout.starts.tolist(), strict=True)):
+            options = slice(start, start + len(question.options))
+            answer = _answer(question, all_probabilities[options], all_logits[options])
+            if abstained is not None:
+                answer["abstained"] = bool(abstained[place])
+            if decision is not None and decision[place] >= 0:
+                answer["decision"] = bool(decision[place])
+            yield answer
 
 
 def _answer(question: Question, probabilities: list[float], logits: list[float]) -> Answer:

@@ -9,48 +9,67 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from clef_cli.forward.inputs import Result
 
 Item = TypeVar("Item")
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")  # finding the libraries takes longer than a tiny record
+
+
+def one_blas_thread() -> Callable[[], None]:
+    """Set the limit, and return the function that lifts it."""
+    restore: Callable[[], None] = _blas().limit(limits=1).restore_original_limits
+    return restore
+
+
 class _BlasLimit:
-    """The limit is the whole process's, so of runs that overlap, the first sets it and the last lifts it."""
+    """OpenBLAS's limit is the whole process's, so of jobs that overlap, the first sets it and the last lifts it."""
 
     def __init__(self) -> None:
-        self._runs, self._lock = 0, threading.RLock()
+        self._jobs, self._lock = 0, threading.RLock()
 
     def __enter__(self) -> None:
         with self._lock:
-            self._runs += 1
-            if self._runs == 1:
-                self._limit = threadpool_limits(1, "blas")
+            self._jobs += 1
+            if self._jobs == 1:
+                self._lift = one_blas_thread()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._runs -= 1
-            if not self._runs:
-                self._limit.restore_original_limits()
+            self._jobs -= 1
+            if not self._jobs:
+                self._lift()
+
+    def start_worker(self) -> None:
+        """MKL's limit is each thread's own, so every worker sets it again."""
+        np.seterr(all="ignore")  # the logits are checked
+        with self._lock:
+            if self._jobs:
+                one_blas_thread()
 
 
-_ONE_BLAS_THREAD = _BlasLimit()
+_BLAS_LIMIT = _BlasLimit()
 
 
 class Workers:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(threads, "clef", lambda: np.seterr(all="ignore"))  # the logits are checked
+        self._pool = ThreadPoolExecutor(threads, "clef", _BLAS_LIMIT.start_worker)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
         """`work` for each item, in order, reading only a little ahead."""
         running: deque[Future[Result]] = deque()
-        with _ONE_BLAS_THREAD:
+        with _BLAS_LIMIT:
             try:
                 for item in items:
                     running.append(self._pool.submit(work, item))
@@ -62,7 +81,7 @@ class Workers:
                 self._stopping.set()
                 self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def run(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    def spread(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]:
         """The results of independent tasks, in order. The caller works through them, with any idle workers."""
         waiting = deque(enumerate(tasks))
         results: dict[int, Result] = {}

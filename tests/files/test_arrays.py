@@ -1,11 +1,13 @@
 import io
 import os
 import pickle
+import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 
+from clef_cli.files.arrays import open_matrices
 from clef_cli.files.stored import widen
 from tests.support.running import assert_logits, assert_mentions
 from tests.support.workloads import bfloat16_bits
@@ -128,3 +130,17 @@ def test_limits_are_refused_by_name_under_a_memory_cap(case, change, message):
     resource = pytest.importorskip("resource")
     change(case)
     assert message in case.refusal(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30)))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_is_read_in_blocks_in_any_order_and_never_held_whole(tmp_path, save):
+    states = np.arange(1 << 22, dtype=np.float32).reshape(-1, 64) % 251
+    save(tmp_path / "big.npz", hidden=states)
+    matrix, block = open_matrices(tmp_path / "big.npz", ("hidden",))["hidden"], np.empty((4096, 64), np.float32)
+    tracemalloc.start()
+    for start in 4096 * np.array([1, 0, 3, 2, *range(4, 16)]):
+        matrix.copy_to(block, start)
+        assert np.array_equal(block, states[start : start + 4096])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < states.nbytes / 4

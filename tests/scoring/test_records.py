@@ -1,11 +1,14 @@
+import json
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import clef_cli
+from clef_cli.scoring import workers
 from tests.support.plain_head import PlainHead, softmax
 from tests.support.running import (
     GOLDEN,
@@ -86,6 +89,7 @@ def test_a_token_outside_the_table_matters_only_in_an_option(case, token):
         (lambda r: r.pop("id"), "no 'id'"),
         (lambda r: r.pop("input_ids"), "'input_ids' must be a list"),
         (lambda r: r["input_ids"].append(1.5), "whole numbers"),
+        (lambda r: r["input_ids"].__setitem__(0, True), "whole numbers, found true"),
         (lambda r: r.update(hidden=[[1.0]]), "'hidden' must be the path"),
         (lambda r: r.update(hidden="gone.npy"), "gone.npy: No such file"),
         (lambda r: r.update(questions=[]), "at least one question"),
@@ -213,3 +217,70 @@ def test_a_loaded_model_keeps_its_table_in_another_working_folder(case, monkeypa
     model = clef_cli.load_model("model")
     monkeypatch.chdir(SAMPLE)
     assert_logits(clef_cli.score(case.write(), model), case.expected)
+
+
+def test_a_prediction_says_how_many_tokens_were_read_and_whether_the_state_was_cut(case):
+    case.record["questions"][2]["criteria"] = ["calm", "curt", 3, "furious"]
+    whole, cut = clef_cli.score(case.write(case.record, case.record | {"id": "cut", "truncated": True}))
+    assert whole["usage"] == {"input_tokens": len(case.hidden), "output_tokens": 0}
+    assert (whole["truncated"], cut["truncated"]) == (False, True)
+    assert whole["answers"]["q2"]["legend"] == {"0": "calm", "1": "curt", "2": "3", "3": "furious"}
+
+
+@pytest.mark.parametrize("where", ["record", "batch of one", "npz"])
+def test_an_attention_mask_takes_right_padding_off(case, where):
+    mask, padded = [1] * len(case.hidden) + [0] * 5, np.vstack([case.hidden, -case.hidden[:5]])
+    np.savez(case.folder / "padded.npz", hidden=padded, **({"attention_mask": [mask]} if where == "npz" else {}))
+    case.record |= {"hidden": "padded.npz", "input_ids": case.record["input_ids"] + [0] * 5}
+    case.record |= {"record": {"attention_mask": mask}, "batch of one": {"attention_mask": [mask]}}.get(where, {})
+    [prediction] = clef_cli.score(case.write())
+    assert_logits([prediction], case.expected)
+    assert prediction["usage"]["input_tokens"] == len(case.hidden)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda mask: [0, *mask[1:]],
+        lambda mask: [1, 0, *mask[2:]],
+        lambda mask: [0] * len(mask),
+        lambda mask: [*mask[1:], 0.5],
+        lambda mask: mask[1:],
+        lambda mask: "ones",
+    ],
+)
+def test_any_other_attention_mask_is_refused(case, change):
+    case.record["attention_mask"] = change([1] * len(case.hidden))
+    with pytest.raises(clef_cli.ClefError, match="attention_mask"):
+        list(clef_cli.score(case.write()))
+
+
+def test_python_callers_hear_of_keywords_not_flags(case):
+    np.save(case.states, np.vstack([case.hidden, case.hidden]))
+    with pytest.raises(clef_cli.ClefError, match="pass padding='right'"):
+        list(clef_cli.score(case.write()))
+
+
+@pytest.mark.parametrize("change", [{"id": "\ud800"}, {"hidden": "\ud800.npy"}])
+def test_half_a_surrogate_pair_is_an_error(case, change):
+    with pytest.raises(clef_cli.ClefError):
+        list(clef_cli.score([case.record | change], case.model, hidden_dir=case.folder))
+
+
+def test_another_config_has_another_fingerprint(case):
+    config = json.loads((case.model / "joint_head_config.json").read_text())
+    [own], [other] = case.score(), case.score("--config", write_lines(case.folder / "c.json", [config | {"heads": 8}]))
+    assert own["model"] == other["model"]
+    assert own["config"] != other["config"]
+
+
+def test_every_worker_thread_limits_blas_for_itself(case, monkeypatch):
+    """MKL's limit holds only for the thread that sets it."""
+    limited, scoring = set(), set()
+    limit, head = workers.one_blas_thread, clef_cli.load_model(case.model)
+    forward = head.head
+    monkeypatch.setattr(workers, "one_blas_thread", lambda: (limited.add(threading.get_ident()), limit())[1])
+    monkeypatch.setattr(head, "head", lambda *given: (scoring.add(threading.get_ident()), forward(*given))[1])
+    list(clef_cli.score(case.write(*case.copies(200)), head, threads=2))
+    assert scoring
+    assert scoring <= limited

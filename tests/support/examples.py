@@ -26,7 +26,9 @@ def run_examples(page, folder, *, with_torch=False):
     for mark, language, code, output in _BLOCK.findall(page.read_text(encoding="utf-8")):
         if not mark or (with_torch and mark == "needs torch"):
             runner = ["bash", "-euo", "pipefail", "-c"] if language == "sh" else [sys.executable, "-c"]
-            done = subprocess.run([*runner, code], cwd=folder, env=env, capture_output=True, encoding="utf-8")
+            done = subprocess.run(
+                [*runner, code], cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=900
+            )
             assert done.returncode == 0, f"{code}\n{done.stderr}"
             if output and not output.startswith("Usage:"):
                 shown = [line for line in output.splitlines() if line.strip() != "..."]
