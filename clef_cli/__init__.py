@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from clef_cli.api.inspecting import inspect
     from clef_cli.api.loading import Model, load_model
     from clef_cli.api.scoring import score
+    from clef_cli.api.tracing import trace
 
 __all__ = [
     "ClefError",
@@ -26,6 +27,7 @@ __all__ = [
     "inspect",
     "load_model",
     "score",
+    "trace",
 ]
 
 _MODULES = {

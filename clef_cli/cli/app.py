@@ -2,16 +2,15 @@
 
 import dataclasses
 import inspect
-import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-from clef_cli.cli import calibrate, compare, evaluate, extract, score
+from clef_cli.cli import calibrate, compare, evaluate, extract, score, trace
 from clef_cli.cli import inspect as inspect_
-from clef_cli.cli.status import exit_statuses, prepare_process
+from clef_cli.cli.status import exit_statuses, import_numpy, prepare_process
 from clef_cli.version import __version__
 
 app = typer.Typer(
@@ -55,9 +54,8 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
     def command(**values: Any) -> None:
         for key, group in groups.items():
             values[key] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-        if name != "extract":  # clef runs threads of its own; OpenBLAS's would only spin while NumPy is imported
-            os.environ["OPENBLAS_NUM_THREADS"] = "1"
         with exit_statuses():
+            import_numpy()
             function(**values)
 
     command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
@@ -68,6 +66,7 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
 _add_command("inspect", inspect_.run, inspect_.EXAMPLE)
 _add_command("extract", extract.run, extract.EXAMPLE)
 _add_command("score", score.run, score.EXAMPLE)
+_add_command("trace", trace.run, trace.EXAMPLE)
 _add_command("eval", evaluate.run, evaluate.EXAMPLE)
 _add_command("compare", compare.run, compare.EXAMPLE)
 _add_command("calibrate", calibrate.run, calibrate.EXAMPLE)

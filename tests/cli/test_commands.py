@@ -1,17 +1,20 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import clef_cli
-from tests.support.running import CLEF, GOLDEN, SAMPLE, assert_mentions, clef
+from tests.support.running import CLEF, GOLDEN, ROOT, SAMPLE, assert_mentions, clef
 
-COMMANDS = ["inspect", "extract", "score", "eval", "compare", "calibrate"]
+COMMANDS = ["inspect", "extract", "score", "trace", "eval", "compare", "calibrate"]
 
 
 def python(code, *arguments):
-    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, timeout=120
+    )
 
 
 def after(setup, *arguments):
@@ -27,7 +30,9 @@ def test_help_needs_no_numpy_and_ends_in_an_example(command):
 
 
 def test_version_also_as_a_module():
-    as_module = subprocess.run([sys.executable, "-m", "clef_cli", "--version"], capture_output=True, text=True)
+    as_module = subprocess.run(
+        [sys.executable, "-m", "clef_cli", "--version"], capture_output=True, text=True, timeout=120
+    )
     assert clef("--version").stdout == as_module.stdout == f"clef {clef_cli.__version__}\n"
 
 
@@ -67,6 +72,20 @@ def test_a_progress_bar_appears_on_a_terminal_only():
     assert clef("score", SAMPLE / "records.jsonl").stderr == ""
     ours, theirs = os.openpty()
     command = [CLEF, "score", SAMPLE / "records.jsonl"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=120
+    )
     assert len(done.stdout.splitlines()) == 24
     assert_mentions(os.read(ours, 1 << 16).decode(), "24/24", "records/s", "left")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_help_to_a_full_disk_is_an_error_not_a_bug():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([CLEF, "--help"], stdout=full, stderr=subprocess.PIPE, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (2, "Error: No space left on device.\n")
+
+
+def test_no_two_source_files_share_a_name():
+    names = [path.name for path in (ROOT / "clef_cli").rglob("*.py") if path.name != "__init__.py"]
+    assert sorted(names) == sorted(set(names))
