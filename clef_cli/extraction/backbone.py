@@ -1,89 +1,62 @@
-"""What `extract` needs of a backbone, and the torch chores that both families share."""
+"""What the encoder needs of a backbone. Nothing here imports torch."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from clef_cli.checkpoint.folders import Folder, HubRepo
 from clef_cli.choices import Dtype
-from clef_cli.errors import ClefError, first_line, show
 from clef_cli.extraction.requests import Request
-from clef_cli.files.stored import stamp
+from clef_cli.schema.provenance import Provenance
 
-if TYPE_CHECKING:
-    import torch
+PromptT = TypeVar("PromptT")
+
+
+@dataclass(frozen=True)
+class BackboneOptions:
+    """How the user wants a backbone run. None leaves the choice to the model and the machine."""
+
+    device: str | None = None
+    dtype: Dtype | None = None
+    store: Dtype | None = None
+    max_length: int | None = None
+    batch_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class BackboneFiles:
+    """Where a backbone's parts are, once they are on this machine."""
+
+    name: str  # as messages give it
+    weights: Path
+    tokenizer: Path
+    adapter: Path | None
+    head: str | None  # the fingerprint of the head that the states are for
+    hidden_size: int | None = None  # that the head reads
+    trained_length: int | None = None  # the longest prompt of a fine-tune's training, if it says
 
 
 @dataclass(frozen=True)
 class Encoded:
-    hidden: "torch.Tensor"  # [rows, H]
-    fields: dict[str, Any]  # of the record: its questions, and any input ids
-    lexical: "tuple[str, Callable[[], torch.Tensor]] | None"  # a name for the schema, and its array [O, H]
+    """What a backbone makes of one request, by the names of a record's fields."""
+
+    hidden: NDArray[Any]  # [rows, H], in the dtype that is stored
+    questions: list[dict[str, Any]]
     truncated: bool
+    lexical: NDArray[Any] | None = None  # [O, H]
+    input_ids: list[int] | None = None
+    usage: dict[str, int] | None = None  # the count of tokens, where there are no ids to count
 
 
-class Backbone(Protocol):
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """All that decides the states, for --resume."""
+class Backbone(Protocol[PromptT]):
+    provenance: Provenance
+    max_length: int
+    batch_tokens: int  # the most in one batch, padding included; 0 for one prompt at a time
 
-    def encode(self, request: Request) -> Encoded: ...
+    def prepare(self, request: Request) -> tuple[PromptT, int]:
+        """A request's prompt, and its number of tokens."""
 
-
-def identity(folder: Folder) -> Any:
-    """Something that changes when a model's files do, without reading gigabytes."""
-    if isinstance(folder, HubRepo):
-        return f"{folder.repo}@{folder.revision}"
-    patterns = ("model*.safetensors", "backbone*.safetensors", "adapter/*", "config.json", "tokenizer*")
-    return {path.name: stamp(path) for pattern in patterns for path in sorted(folder.path.glob(pattern))}
-
-
-def choose_device(name: str | None) -> "torch.device":
-    import torch
-
-    if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ClefError(f"cannot use --device {show(name)}: {first_line(error)}") from error
-    return probe.device
-
-
-@contextmanager
-def loading(name: object) -> Iterator[None]:
-    """Load a model quietly, and turn whatever the libraries raise about it into one message."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        yield
-    except ClefError:
-        raise
-    except Exception as error:
-        if "trust_remote_code" in str(error):
-            raise ClefError(f"{name} needs its own code to load, and clef never runs code from a model.") from error
-        raise ClefError(f"cannot load the backbone {name}: {first_line(error)}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()  # type: ignore[no-untyped-call]
-
-
-def to_numpy(states: "torch.Tensor", store: Dtype | None) -> NDArray[Any]:
-    import torch
-
-    stored = states.to("cpu", getattr(torch, store) if store else states.dtype).contiguous()
-    if not torch.isfinite(stored).all():
-        advice = (
-            f"they don't fit --store {store}" if torch.isfinite(states).all() else "try --dtype bfloat16 or float32"
-        )
-        raise ClefError(f"the hidden states hold NaN or inf; {advice}.")
-    return stored.view(torch.int16).numpy().view(np.dtype("V2")) if stored.dtype == torch.bfloat16 else stored.numpy()
+    def run(self, prompts: Sequence[PromptT]) -> list[Encoded]:
+        """Run one batch. Raises `MemoryError` if it is too large for the device."""

@@ -1,51 +1,93 @@
-"""Which backbone a model has."""
+"""Which backbone, adapter and tokenizer a model has. All but the loading needs no torch."""
 
-from collections.abc import Callable
+from typing import Any
 
-from clef_cli.checkpoint import compact_config, joint_config
-from clef_cli.checkpoint.folders import Folder, folder_of, resolve
-from clef_cli.checkpoint.locate import locate
-from clef_cli.choices import Dtype
-from clef_cli.errors import ClefError, require_extra
-from clef_cli.extraction.backbone import Backbone
-from clef_cli.extraction.prompt import DEFAULT_MAX_LENGTH
-from clef_cli.files.rows import Fields, PathLike, read_object
+from clef_cli.checkpoint import compact_config
+from clef_cli.checkpoint.fine_tunes import TRAIN_CONFIG, Parts
+from clef_cli.checkpoint.folders import read_config, resolve
+from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
+from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone, has_backbone
+from clef_cli.errors import ClefError, option, require_extra
+from clef_cli.extraction.backbone import Backbone, BackboneFiles, BackboneOptions
+from clef_cli.files.rows import PathLike
+
+_MERGE_NOTE = "CLEF_FINETUNE.json"  # what `clef-finetune merge` leaves in its output
 
 
 def open_backbone(
-    model: PathLike | None,
-    backbone: PathLike | None,
-    device: str | None,
-    dtype: Dtype | None,
-    max_length: int | None,
-    on_note: Callable[[str], None],
-) -> Backbone:
-    """The backbone of `model`, or `backbone` in its place. At least one is given."""
-    folders = [folder_of(resolve(location)) for location in (model, backbone) if location is not None]
-    own, chosen = folders[0], folders[-1]
-    if _config(own, compact_config.CONFIG_FILE).get("format") == compact_config.FORMAT:
-        if chosen is not own:
-            raise ClefError("a sysone model names its own backbone; leave out --backbone.")
+    model: PathLike | None, backbone: PathLike | None, config: PathLike | None, options: BackboneOptions
+) -> Backbone[Any]:
+    """The backbone of `model`, or `backbone` in its place, with any adapter. At least one of the two is given."""
+    checkpoint, parts = _find(model, backbone, config)
+    head = checkpoint.fingerprint() if checkpoint else None
+    if read_config(parts.folder, compact_config.CONFIG_FILE).get("format") == compact_config.FORMAT:
+        if model is not None and backbone is not None:
+            raise ClefError(f"a sysone model names its own backbone; leave out {option('backbone')}.")
         require_extra("sysone", "extracting with a sysone model", "sysone", "torch", "transformers")
         from clef_cli.extraction.sysone_backbone import SysoneBackbone
 
-        return SysoneBackbone(own, device, dtype, max_length)
+        folder = parts.folder.download()
+        return SysoneBackbone(BackboneFiles(str(parts.folder), folder, folder, parts.adapter, head), options)
 
-    if model is not None and backbone is not None:
-        locate(model)  # it is given only for its head, so it must have one
-    require_extra("extract", "`clef extract`", "torch", "transformers")
-    if chosen.get("config.json") is None:
-        raise chosen.lacks(f"{chosen} holds no backbone (no config.json). Pass --backbone with its folder or hub id.")
-    if own.get("adapter/adapter_config.json"):
-        on_note(f"The adapter in {own} is not applied. Unless {chosen} has it merged in, merge it first.")
+    require_extra("extract", "running a backbone", "torch", "transformers", "accelerate")
+    files = _clef_files(_with_adapter(parts), head, _hidden_size(checkpoint) if checkpoint else None)
+    if files.adapter is not None:
+        require_extra("extract", "applying an adapter", "peft")
     from clef_cli.extraction.clef_backbone import ClefBackbone
 
-    loaded = ClefBackbone(chosen, device, dtype, max_length or DEFAULT_MAX_LENGTH)
-    if (wanted := _config(own, joint_config.CONFIG_FILE).get("hidden_size", loaded.hidden_size)) != loaded.hidden_size:
-        raise ClefError(f"{chosen} has hidden size {loaded.hidden_size}, but the head in {own} reads {wanted}.")
-    return loaded
+    return ClefBackbone(files, options)
 
 
-def _config(folder: Folder, name: str) -> Fields:
-    path = folder.get(name)
-    return {} if path is None else read_object(path, "a config")
+def _find(
+    model: PathLike | None, backbone: PathLike | None, config: PathLike | None
+) -> tuple[Checkpoint | None, Parts]:
+    """The head that the states are for, if there is one, and the model's other parts."""
+    if model is not None and backbone is not None:
+        checkpoint = locate(model, config, backbone)  # the model is given only for its head, so it must have one
+        return checkpoint, checkpoint.parts
+    [location] = (given for given in (model, backbone) if given is not None)
+    folder, file = resolve(location)
+    if (model is not None and file is not None) or has_head(folder):
+        checkpoint = locate(location, config)
+        return checkpoint, checkpoint.parts
+    return None, Parts(folder)
+
+
+def _with_adapter(parts: Parts) -> Parts:
+    """The parts to run. The `backbone` that the user gave may be a fine-tune itself."""
+    if parts.given_backbone is None:
+        return parts
+    given = Parts(parts.backbone)
+    if given.folder == parts.folder and has_backbone(given.folder):
+        return parts
+    if given.folder == parts.folder or not parts.has_adapter:
+        return given if given.has_adapter else parts
+    merged_from = read_config(given.folder, _MERGE_NOTE).get("train_config")
+    if given.has_adapter or merged_from == read_config(parts.folder, TRAIN_CONFIG):
+        raise ClefError(
+            f"{parts.folder} has an adapter, and {given.folder} is a fine-tune already. "
+            f"Pass one of them as {option('model')}, and at most its base as {option('backbone')}."
+        )
+    return parts
+
+
+def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> BackboneFiles:
+    base = parts.backbone
+    if base.get(BACKBONE_CONFIG) is None:
+        raise base.lacks(
+            f"{base} holds no backbone (no {BACKBONE_CONFIG}). Pass {option('backbone')} with its folder or hub id."
+        )
+    adapter, weights = parts.adapter, download_backbone(base)
+    own_tokenizer = adapter and parts.folder.get(TOKENIZER_FILES[0])  # training may have added tokens
+    tokenizer = own_tokenizer.parent if own_tokenizer else weights
+    return BackboneFiles(str(base), weights, tokenizer, adapter, head, hidden_size, parts.max_length)
+
+
+def _hidden_size(checkpoint: Checkpoint) -> int | None:
+    """None for a head whose config is nowhere to be found. Only scoring needs one."""
+    try:
+        return checkpoint.architecture().hidden_size
+    except ClefError:
+        if checkpoint.given_config is not None:
+            raise
+        return None

@@ -1,71 +1,73 @@
-"""A Clef backbone, or any causal language model that transformers has built in."""
+"""A Clef backbone: Clef's prompt, run through a causal language model."""
 
-from collections.abc import Mapping
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
-import transformers
+from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
 
-from clef_cli.checkpoint.folders import Folder, HubRepo
-from clef_cli.choices import Dtype
-from clef_cli.errors import ClefError, count, show_all
-from clef_cli.extraction.backbone import Encoded, choose_device, identity, loading
-from clef_cli.extraction.prompt import build_prompt
+from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, tokenizer_fingerprint
+from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.errors import ClefError
+from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
+from clef_cli.extraction.devices import choose_device
+from clef_cli.extraction.language_model import OMNI, LanguageModel
+from clef_cli.extraction.libraries import dtype_name, loading, running, to_numpy
+from clef_cli.extraction.prompt import Prompt, build_prompt
 from clef_cli.extraction.requests import Request
+from clef_cli.extraction.tokenizer import load_tokenizer
+from clef_cli.schema.provenance import Provenance
 
-_REMEMBERED_CHARACTERS = 2_000  # the schema's pieces repeat in every request
+_MAX_LENGTH, _OMNI_MAX_LENGTH = 16_384, 64_000  # the releases' own defaults
+_ACCELERATOR_BATCH_TOKENS = 8_192  # on the CPU, one prompt already keeps every core busy
 
 
 class ClefBackbone:
-    def __init__(self, folder: Folder, device: str | None, dtype: Dtype | None, max_length: int) -> None:
-        self._device, self._max_length = choose_device(device), max_length
-        where: dict[str, Any] = {"pretrained_model_name_or_path": str(folder), "trust_remote_code": False}
-        if isinstance(folder, HubRepo):
-            where["revision"] = folder.revision
-        with loading(folder):
-            config = transformers.AutoConfig.from_pretrained(**where)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(**where)
-            # The release loads its backbone with the vision tower, and then runs only the language model.
-            multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-            loader: Any = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
-            model, report = loader.from_pretrained(
-                **where, dtype=dtype or "auto", use_safetensors=True, output_loading_info=True
-            )
-            if missing := sorted(name for name in report["missing_keys"] if "visual." not in name):
-                raise ClefError(f"{folder} lacks {count(len(missing), 'tensor')} of its backbone: {show_all(missing)}.")
-            text_model: Any = getattr(model.base_model, "language_model", model.base_model)
-            self._text_model = text_model.to(self._device).eval()
-            self._table = model.get_output_embeddings().weight.detach()
-        self.hidden_size = int(self._table.shape[1])
-        self._remembered = lru_cache(maxsize=1 << 14)(self._tokenise)
-        self.settings: Mapping[str, Any] = {
-            "the backbone": identity(folder),
-            "--dtype": str(model.dtype),
-            "--max-length": max_length,
-        }
-        if not self._tokenise("state"):
-            raise ClefError(f"{folder} has no tokenizer files.")
+    def __init__(self, files: BackboneFiles, options: BackboneOptions) -> None:
+        device, self._store = choose_device(options.device), options.store
+        with loading(f"the tokenizer of {files.name}"):
+            self._tokenise = load_tokenizer(files.tokenizer)
+        self._model = LanguageModel(files, device, options.dtype)
+        self._lexical = lru_cache(maxsize=16)(self._mean_rows)
 
-    @torch.inference_mode()
-    def encode(self, request: Request) -> Encoded:
-        prompt = build_prompt(request, self._tokens, self._max_length)
-        ids = torch.tensor([prompt.input_ids], device=self._device)
-        try:
-            hidden = self._text_model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
-        except (torch.OutOfMemoryError, IndexError) as error:
-            problem = "runs out of memory on" if isinstance(error, torch.OutOfMemoryError) else "cannot read"
-            raise ClefError(f"the backbone {problem} these {ids.shape[1]:,} tokens. Lower --max-length.") from error
-        fields = {"input_ids": prompt.input_ids, "questions": prompt.questions}
-        lexical = repr(prompt.option_tokens), partial(self._lexical, prompt.option_tokens)
-        return Encoded(hidden.last_hidden_state[0], fields, lexical, prompt.truncated)
+        own_length = _OMNI_MAX_LENGTH if self._model.model_type == OMNI else _MAX_LENGTH
+        self.max_length = options.max_length or max(own_length, files.trained_length or 0)
+        default_batch = 0 if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+        self.batch_tokens = default_batch if options.batch_tokens is None else options.batch_tokens
+        self.provenance = Provenance(
+            backbone=backbone_fingerprint(LocalFolder(files.weights)),
+            adapter=adapter_fingerprint(files.adapter) if files.adapter else None,
+            tokenizer=tokenizer_fingerprint(LocalFolder(files.tokenizer)),
+            dtype=dtype_name(self._model.dtype),
+            head=files.head,
+        )
 
-    @torch.inference_mode()
-    def _lexical(self, option_tokens: list[list[int]]) -> torch.Tensor:
-        return torch.stack([self._table[ids].cpu().double().mean(0) for ids in option_tokens]).float()
+    def prepare(self, request: Request) -> tuple[Prompt, int]:
+        prompt = build_prompt(request, self._tokenise, self.max_length)
+        if (highest := max(prompt.input_ids)) >= len(self._model.table):
+            raise ClefError(f"the tokenizer gives the id {highest}, which the backbone lacks. Is it this backbone's?")
+        return prompt, len(prompt.input_ids)
 
-    def _tokens(self, text: str) -> list[int]:
-        return self._remembered(text) if len(text) <= _REMEMBERED_CHARACTERS else self._tokenise(text)
+    def run(self, prompts: Sequence[Prompt]) -> list[Encoded]:
+        """Padding goes at the end, where a causal model's earlier tokens cannot see it."""
+        with running():
+            ids = [torch.tensor(prompt.input_ids) for prompt in prompts]
+            mask = [torch.ones_like(one) for one in ids]
+            batch = self._model(pad_sequence(ids, batch_first=True), pad_sequence(mask, batch_first=True))
+            return [
+                Encoded(
+                    to_numpy(states[: len(prompt.input_ids)], self._store),
+                    prompt.questions,
+                    prompt.truncated,
+                    self._lexical(prompt.option_tokens),
+                    prompt.input_ids,
+                )
+                for prompt, states in zip(prompts, batch, strict=True)
+            ]
 
-    def _tokenise(self, text: str) -> list[int]:
-        return list(self._tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+    def _mean_rows(self, option_tokens: tuple[tuple[int, ...], ...]) -> NDArray[Any]:
+        """Each option's mean row of the table: [O, H]."""
+        means = [self._model.table[list(ids)].cpu().double().mean(0) for ids in option_tokens]
+        return torch.stack(means).float().numpy()

@@ -1,26 +1,22 @@
-"""The extraction job: requests in; records, hidden files and lexical files out."""
+"""The job behind `extract`: it saves each record's arrays, and puts their paths in its line."""
 
 import hashlib
+import io
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
-from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError
-from clef_cli.extraction.backbone import Backbone, to_numpy
-from clef_cli.extraction.requests import read_request
-from clef_cli.files.rows import Fields, Row, parse_exactly, read_rows
+from clef_cli.extraction.encoder import Encoder
+from clef_cli.files.arrays import open_matrices
+from clef_cli.files.rows import Row
 from clef_cli.files.writing import write_whole
-from clef_cli.jobs.running import Outcome, Shard
-from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
-from clef_cli.schema.labels import LabelReader
-
-if TYPE_CHECKING:
-    import torch
+from clef_cli.jobs.job import Job, Outcome, Shard, encode_line
 
 _HIDDEN_FILE = re.compile(r"[0-9]{6,}-[0-9a-f]{16}\.npy(\.[0-9a-f]{8}\.partial)?")
 
@@ -29,70 +25,74 @@ def records_file(folder: Path, shard: Shard | None) -> Path:
     return folder / ("records.jsonl" if shard is None else f"records.{shard.number}-of-{shard.of}.jsonl")
 
 
-class Extractor:
-    """Array files are named by line number and content, never by id. So an id cannot choose where they go, and
-    the files of a run that is being replaced stay sound until the new one is complete."""
+class Extractor(Job):
+    """Array files are named by row number and content, never by id. So an id cannot choose where they go, and
+    the files of records that are being replaced stay sound until the new ones are complete."""
 
-    def __init__(self, backbone: Backbone, folder: Path, shard: Shard | None, store: Dtype | None) -> None:
-        self.backbone, self.folder, self.store = backbone, folder, store
+    kept_journal = ".manifest"
+    start_over = "overwrite"
+    repeatable = True
+
+    def __init__(self, encoder: Encoder, folder: Path, shard: Shard | None) -> None:
+        self._encoder, self._folder = encoder, folder
         self.output = records_file(folder, shard)
-        self.settings: Mapping[str, Any] = {**backbone.settings, "--store": store}
         self.truncated = 0
         self._hidden_folder = "hidden" if shard is None else f"hidden/{shard.number}-of-{shard.of}"
-        self._lexical_files: dict[bytes, str] = {}
-        self._seen, self._labels = SeenIds(), LabelReader()
 
-    def stamp(self, row: Row) -> None:
-        """A request names no files."""
-
-    def skip(self, row: Row) -> None:
-        self._seen.add(_identify(row, row.fields(parse_exactly)), row)
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self._encoder.settings
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
-        for row in rows:
-            identifier = None
-            try:
-                fields = row.fields(parse_exactly)
-                identifier = _identify(row, fields)
-                self._seen.add(identifier, row)
-                request = read_request(fields, self._labels)
-                encoded = self.backbone.encode(request)
-                hidden = to_numpy(encoded.hidden, self.store)
-            except ClefError as error:
-                yield row, error.at(*record_place(row, identifier))
+        for row, record in self._encoder(rows):
+            if isinstance(record, ClefError):
+                yield Outcome(row, None, record)
                 continue
-            record = {"id": identifier, "hidden": self._save(f"{self._hidden_folder}/{row.number:06}-", hidden)}
-            if encoded.lexical:
-                record["lexical"] = self._lexical_file(*encoded.lexical)
-            yield row, record | encoded.fields | request.carried | ({"truncated": True} if encoded.truncated else {})
+            record["hidden"] = self._save(f"{self._hidden_folder}/{row.number:06}-", record["hidden"])
+            if "lexical" in record:
+                record["lexical"] = self._save("lexical/", record["lexical"])
+            yield Outcome.done(row, record)
 
-    def tidy(self) -> None:
-        """Count the cut states, and remove the hidden files that earlier runs left and no record names."""
+    def key(self, row: Row) -> str:
+        return self._encoder.key(row)
+
+    def reuse(self, row: Row, line: bytes) -> bytes | None:
+        """The line with the row's present labels, unless one of its files has been lost or cut since."""
+        record = orjson.loads(line)
+        try:
+            for name in record.keys() & {"hidden", "lexical"}:
+                open_matrices(self._folder / record[name], (name,))
+            return encode_line(self._encoder.refresh(row, record))
+        except ClefError:
+            return None
+
+    def finished(self) -> None:
+        """Count the cut states, and remove the hidden files that earlier attempts left and no record names."""
         named = set()
-        for record in map(Row.fields, read_rows(self.output, "records")):
-            named.add(Path(record["hidden"]).name)
-            self.truncated += "truncated" in record
-        for path in (self.folder / self._hidden_folder).glob("*"):
+        with self.output.open("rb") as lines:
+            for record in map(orjson.loads, lines):
+                named.add(Path(record["hidden"]).name)
+                self.truncated += "truncated" in record
+        for path in (self._folder / self._hidden_folder).glob("*"):
             if path.name not in named and _HIDDEN_FILE.fullmatch(path.name):
                 path.unlink()
 
-    def _lexical_file(self, schema: str, compute: Callable[[], "torch.Tensor"]) -> str:
-        key = hashlib.sha256(schema.encode()).digest()
-        if key not in self._lexical_files:
-            self._lexical_files[key] = self._save("lexical/", compute().numpy())
-        return self._lexical_files[key]
-
     def _save(self, prefix: str, array: NDArray[Any]) -> str:
-        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-        digest.update(array.view(np.uint8).data)
-        name = f"{prefix}{digest.hexdigest()[:16]}.npy"
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / name).exists():  # rewriting a file that shards share would upset `score --resume`
-            with write_whole(self.folder / name) as file:
+        content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+        content.update(array.view(np.uint8).data)
+        name = f"{prefix}{content.hexdigest()[:16]}.npy"
+        path = self._folder / name
+        # A file that is already right is left alone, as rewriting one that shards share would upset `score --resume`.
+        if not _holds(path, array):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with write_whole(path) as file:
                 np.save(file, array)
         return name
 
 
-def _identify(row: Row, fields: Fields) -> RecordId:
-    identifier = record_id(fields)
-    return row.number if identifier is None else identifier
+def _holds(path: Path, array: NDArray[Any]) -> bool:
+    if not path.is_file():
+        return False
+    expected = io.BytesIO()
+    np.save(expected, array)
+    return path.read_bytes() == expected.getvalue()

@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clef_cli.errors import ClefError, show
+from clef_cli.errors import ClefError, option, show
 from clef_cli.extraction.requests import Asked, Request
 from clef_cli.schema.questions import Question
 
 Span = tuple[int, int]
 Tokenise = Callable[[str], Sequence[int]]
-
-DEFAULT_MAX_LENGTH = 16_384
 
 _OPENING = (
     "<|im_start|>system\nRead the complete state and schema. Decide every field jointly. Each answer must be "
@@ -33,6 +31,7 @@ class Placed:
     question: Question
     span: Span
     option_spans: list[Span]
+    levels: tuple[str, ...]  # a score's texts, for the prediction's legend and for labels
 
     def to_json(self, offset: int = 0) -> dict[str, Any]:
         return {
@@ -41,14 +40,14 @@ class Placed:
             "question_span": [edge + offset for edge in self.span],
             "option_spans": [[start + offset, end + offset] for start, end in self.option_spans],
             "option_ids": list(self.question.options),
-        }
+        } | ({"criteria": list(self.levels)} if self.levels else {})
 
 
 @dataclass(frozen=True)
 class Prompt:
     input_ids: list[int]
     questions: list[dict[str, Any]]  # as a record holds them
-    option_tokens: list[list[int]]
+    option_tokens: tuple[tuple[int, ...], ...]
     truncated: bool
 
 
@@ -59,12 +58,13 @@ def build_prompt(request: Request, tokenise: Tokenise, max_length: int) -> Promp
     opening, closing, state = tokenise(_OPENING), tokenise(_CLOSING), tokenise(_text(request.state))
     room = max_length - len(opening) - len(schema.ids) - len(closing)
     if room < 0:
-        raise ClefError(f"the questions alone take {max_length - room:,} tokens, over --max-length {max_length:,}.")
+        limit = option("max_length", max_length)
+        raise ClefError(f"the questions alone take {max_length - room:,} tokens, over {limit}.")
     before = [*opening, *state[:room]]
     return Prompt(
         [*before, *schema.ids, *closing],
         [field.to_json(len(before)) for field in placed],
-        [schema.ids[start:end] for field in placed for start, end in field.option_spans],
+        tuple(tuple(schema.ids[start:end]) for field in placed for start, end in field.option_spans),
         len(state) > room,
     )
 
@@ -83,13 +83,13 @@ class _Schema:
             raise ClefError("its instructions have no tokens.", f"question {show(question.id)}")
         self._add("\nALLOWED OPTIONS:\n")
         option_spans = []
-        for place, option in enumerate(question.options, 1):
-            meaning = {"option_id": option, "description": described.get(option)}
+        for place, option_id in enumerate(question.options, 1):
+            meaning = {"option_id": option_id, "description": described.get(option_id)}
             self._add(f"OPTION {place}: ")
             option_spans.append(self._add(_text({key: part for key, part in meaning.items() if part is not None})))
             self._add("\n")
         self._add("END FIELD\n")
-        return Placed(question, span, option_spans)
+        return Placed(question, span, option_spans, asked.levels)
 
     def _add(self, piece: str) -> Span:
         start = len(self.ids)

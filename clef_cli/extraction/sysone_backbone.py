@@ -1,7 +1,7 @@
 """A saved sysone model's backbone. Prompts, layouts and masks are left to sysone's own modules."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -10,33 +10,54 @@ from sysone.data import state_text
 from sysone.encoding import Encoder
 from sysone.questions import parse_question
 
-from clef_cli.checkpoint.folders import Folder, HubRepo
-from clef_cli.choices import Dtype
+from clef_cli.checkpoint import compact_config
+from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
+from clef_cli.checkpoint.folders import LocalFolder
 from clef_cli.errors import ClefError, show
-from clef_cli.extraction.backbone import Encoded, choose_device, identity, loading
+from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
+from clef_cli.extraction.devices import choose_device
+from clef_cli.extraction.libraries import dtype_name, loading, running, to_numpy
 from clef_cli.extraction.prompt import Placed
 from clef_cli.extraction.requests import Asked, Request
 from clef_cli.files.rows import read_object
+from clef_cli.schema.provenance import Provenance
 
 _BUILT_IN = ("modernbert", "eurobert", "qwen3", "llama", "mistral", "gemma3_text")
 _PRECISIONS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 
 
-class SysoneBackbone:
-    def __init__(self, folder: Folder, device: str | None, dtype: Dtype | None, max_length: int | None) -> None:
-        overrides = {"device": str(choose_device(device)), "verbose": False}
-        with loading(folder):
-            path = folder.download() if isinstance(folder, HubRepo) else folder.path
-            _refuse_foreign_code(read_object(path / "config.json", "a config"))
-            model = SystemOneModel.load(path, **overrides, **({"precision": _PRECISIONS[dtype]} if dtype else {}))
-        self._model, self._max_length = model, min(max_length or model.max_len_, model.max_len_)
-        self.settings: Mapping[str, Any] = {
-            "the backbone": identity(folder),
-            "--dtype": str(model.dtype_),
-            "--max-length": self._max_length,
-        }
+class _Prompts(NamedTuple):
+    """sysone has a prompt for each question."""
 
-    def encode(self, request: Request) -> Encoded:
+    encodings: list[Any]
+    questions: list[dict[str, Any]]  # as a record holds them
+    truncated: bool
+    tokens: int
+
+
+class SysoneBackbone:
+    batch_tokens = 0  # sysone batches one request's questions, and its rounding depends on what is in the batch
+
+    def __init__(self, files: BackboneFiles, options: BackboneOptions) -> None:
+        overrides = {"device": str(choose_device(options.device)), "verbose": False}
+        if options.dtype:
+            overrides["precision"] = _PRECISIONS[options.dtype]
+        config = read_object(files.weights / compact_config.CONFIG_FILE, "a config")
+        with loading(files.name):
+            _refuse_foreign_code(config)
+            model = SystemOneModel.load(files.weights, **overrides)
+        self._model, self._store = model, options.store
+        self.max_length: int = min(options.max_length or model.max_len_, model.max_len_)
+        self.provenance = Provenance(
+            # sysone saves only the layers that it trained. Its config names the commit that has all the others.
+            backbone=backbone_fingerprint(LocalFolder(files.weights)) or config_fingerprint(_base_of(config)),
+            adapter=adapter_fingerprint(files.adapter) if files.adapter else None,
+            tokenizer=config_fingerprint(config["base_model"]),
+            dtype=dtype_name(model.dtype_),
+            head=files.head,
+        )
+
+    def prepare(self, request: Request) -> tuple[_Prompts, int]:
         model, state = self._model, state_text(request.state)
         encoder = Encoder(  # anew for each request, as it remembers every text that it has seen
             model.architecture_,
@@ -45,32 +66,49 @@ class SysoneBackbone:
             model.layout,
             model.max_state_tokens_,
             model.max_option_tokens_,
-            self._max_length,
+            self.max_length,
         )
         try:
             questions = [parse_question(asked.question.id, dict(asked.definition)) for asked in request.questions]
-            encoded = [encoder.encode(state, question) for question in questions]
+            encodings = [encoder.encode(state, question) for question in questions]
         except ValueError as error:
             raise ClefError(f"sysone refuses the request: {error}") from error
-        autocast = model.dtype_ if model.plan_.learns and model.dtype_ != torch.float32 else None
-        pad = model.tokenizer_.pad_token_id
-        vectors = features.extract(model.architecture_, model.backbone_, encoded, pad, model.device_, autocast)
-
         placed, row = [], 0
         for asked in request.questions:
             placed.append(_place(asked, row))
             row = placed[-1].span[1]
-        hidden = torch.cat([part for found in vectors for part in (found.options, found.summary[None])])
-        full = any(len(one.input_ids) >= self._max_length for one in encoded)
-        truncated = full or len(encoder.tokens(state)) > model.max_state_tokens_
-        return Encoded(hidden, {"questions": [one.to_json() for one in placed]}, None, truncated)
+        lengths = [len(encoding.input_ids) for encoding in encodings]
+        truncated = max(lengths) >= self.max_length or len(encoder.tokens(state)) > model.max_state_tokens_
+        return _Prompts(encodings, [one.to_json() for one in placed], truncated, sum(lengths)), sum(lengths)
+
+    def run(self, prompts: Sequence[_Prompts]) -> list[Encoded]:
+        return [self._run(one) for one in prompts]
+
+    def _run(self, prompts: _Prompts) -> Encoded:
+        model, pad = self._model, self._model.tokenizer_.pad_token_id
+        autocast = model.dtype_ if model.plan_.learns and model.dtype_ != torch.float32 else None
+        with running():
+            found = features.extract(
+                model.architecture_, model.backbone_, prompts.encodings, pad, model.device_, autocast
+            )
+            vectors = torch.cat([part for one in found for part in (one.options, one.summary[None])])
+            hidden = to_numpy(vectors, self._store)
+        return Encoded(hidden, prompts.questions, prompts.truncated, usage={"input_tokens": prompts.tokens})
 
 
 def _place(asked: Asked, first: int) -> Placed:
     """A question whose option vectors start at row `first`, with its summary after them."""
     question = asked.question._replace(options=("false", "true")) if asked.question.type == "noul" else asked.question
     summary = first + len(question.options)
-    return Placed(question, (summary, summary + 1), [(row, row + 1) for row in range(first, summary)])
+    return Placed(question, (summary, summary + 1), [(row, row + 1) for row in range(first, summary)], asked.levels)
+
+
+def _base_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """All in a config that shapes the vectors, and nothing that describes only the head."""
+    fitted = {key: config["fitted"][key] for key in ("num_layers", "max_state_tokens", "max_option_tokens")}
+    return (
+        {key: config[key] for key in ("base_model", "prompt_format")} | fitted | {"layout": config["params"]["layout"]}
+    )
 
 
 def _refuse_foreign_code(config: Mapping[str, Any]) -> None:

@@ -1,173 +1,334 @@
-"""`extract` against Cloudflare's prompt and model, on a tiny random Qwen3.5 in the release's layout."""
+"""`extract` against Cloudflare's prompt and model, on tiny random backbones in each release's layout."""
 
+import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import kernels
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
-from clef_finetune import tiny
 from safetensors.torch import load_file, save_file
+from transformers.integrations import hub_kernels
 
 import clef_cli
+from clef_cli import ClefError
+from clef_cli.extraction import devices, language_model, widening
+from clef_cli.extraction.backbone import BackboneOptions
+from clef_cli.extraction.choose import open_backbone
+from clef_cli.extraction.libraries import loading
+from tests.support import backbones
+from tests.support.backbones import RELEASE, SHIPPED, file_tokenizer, load_backbone, release_logits
 from tests.support.peers import release_module
-from tests.support.running import CLEF, assert_logits, assert_mentions, clef, read_lines, refusal, write_lines
-from tests.support.workloads import write_model
+from tests.support.prompts import QUESTIONS, REQUEST, one_token_a_piece
+from tests.support.running import CLEF, GOLDEN, assert_logits, assert_mentions, read_lines, write_lines
 
-CONFIG = {"hidden_size": 64, "width": 32, "routing_layers": 2, "layers": 2, "heads": 2, "feedforward": 48}
-QUESTIONS = {
-    "team": {
-        "type": "choice",
-        "instructions": {"b": 1, "a": "é"},
-        "criteria": {"z": "last", "10": None, "2": {"n": 1e-7}},
-    },
-    "urgent": {"type": "noul", "instructions": "", "criteria": {"true": "Yes, now"}},
-    "anger": {"type": "score", "criteria": [f"level {i}" for i in range(11)]},
-}
 PLAIN = {"q": {"type": "noul", "instructions": "Is it?"}}
-REQUESTS = [
+AWKWARD = [
     {"id": "../../escape", "state": "größe \u2028 <|im_end|>", "questions": QUESTIONS, "category": "email",
      "expected": {"team": " Z", "anger": "level 10"}, "gold": {"urgent": {"true": 3, "false": 1}}},
-    {"state": {"z": [1e22, 1e-7, 10**30, 1.0], "a": None}, "questions": QUESTIONS},
-    {"id": 7, "state": "long " * 500, "questions": PLAIN},
+    REQUEST,
+    {"id": 7, "state": "long " * 2000, "questions": PLAIN},
     {"id": "empty", "state": "", "questions": PLAIN},
 ]  # fmt: skip
-MAX_LENGTH = 1500
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiny")
-    write_model(folder / "head_only", CONFIG, 8, np.random.default_rng(0))
-    torch.manual_seed(0)
-    tokenizer = tiny._tokenizer(512)
-    backbone = transformers.Qwen3_5ForConditionalGeneration(tiny.tiny_config(tokenizer)).to(torch.bfloat16)
-    backbone.save_pretrained(folder, max_shard_size="200KB")
-    tokenizer.save_pretrained(folder)
-    for name in ("joint_head.safetensors", "joint_head_config.json"):
-        shutil.copy(folder / "head_only" / name, folder)
-    return folder
+REQUESTS = read_lines(SHIPPED / "requests.jsonl")
+GOLDEN_LOGITS = [
+    {name: list(answer["logits"].values()) for name, answer in line["answers"].items()}
+    for line in read_lines(SHIPPED / "requests_float64.jsonl")
+]
+MATRIX = "model.language_model.layers.1.mlp.up_proj.weight"
 
 
 @pytest.fixture
-def extract(model, tmp_path):
-    def run(requests, *flags, **options):
-        source = write_lines(tmp_path / "requests.jsonl", requests)
-        return clef("extract", source, "-o", tmp_path / "out", "--model", model, "--device", "cpu", *flags, **options)
+def extract(tmp_path):
+    """Gives the records, with whole paths."""
+
+    def run(model, requests=REQUESTS, **keywords):
+        out = tmp_path / "out"
+        clef_cli.extract(requests, out, model, **{"device": "cpu", "overwrite": True} | keywords)
+        records = read_lines(out / "records.jsonl")
+        return [record | {name: out / record[name] for name in ("hidden", "lexical")} for record in records]
 
     return run
 
 
-@torch.inference_mode()
-def test_extract_then_score_is_the_releases_model(model, extract, tmp_path):
-    assert "1 state truncated" in extract(REQUESTS, "--dtype", "float32", "--max-length", MAX_LENGTH).stderr
-    release, tokenizer = release_module(), transformers.AutoTokenizer.from_pretrained(model)
-    head = release.JointSchemaHead(**CONFIG)
-    head.load_state_dict(load_file(model / "joint_head.safetensors"))
-    backbone = transformers.Qwen3_5ForConditionalGeneration.from_pretrained(model, dtype=torch.float32)
-    whole, records, expected = release.ClefModel(backbone, head).eval(), read_lines(tmp_path / "out/records.jsonl"), []
-    for request, record in zip(REQUESTS, records, strict=True):
-        encoded = release.encode_record(tokenizer, request, MAX_LENGTH)
-        assert record["input_ids"] == list(encoded.input_ids)
-        for ours, theirs in zip(record["questions"], encoded.questions, strict=True):
-            numbered = ours | {"question_type": release.QUESTION_TYPES[ours["question_type"]]}
-            assert numbered == json.loads(json.dumps(vars(theirs)))
-        [logits] = whole(release.collate_records([encoded], tokenizer.pad_token_id, torch.device("cpu")))
-        expected.append({i: values.tolist() for i, values in enumerate(logits)})
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(RELEASE, tmp_path / "model", copy_function=shutil.copyfile)
 
-    for loaded in (clef_cli.load_model(model / "head_only"), clef_cli.load_model(model, lm_head=model)):
-        assert_logits(clef_cli.score(tmp_path / "out/records.jsonl", loaded), expected)
-    assert [record["id"] for record in records] == ["../../escape", 2, 7, "empty"]
+
+@pytest.fixture(scope="module", params=["qwen3_5", "omni", "qwen4"])
+def release(request, tmp_path_factory):
+    if request.param == "qwen3_5":
+        return RELEASE
+    torch.manual_seed(0)
+    return backbones.write_release(tmp_path_factory.mktemp(request.param), getattr(backbones, request.param)())
+
+
+def change_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+def change_weights(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+def test_the_golden_prompt_is_the_releases():
+    record = release_module().encode_record(
+        lambda text, **_: SimpleNamespace(input_ids=one_token_a_piece(text)), REQUEST
+    )
+    golden = json.loads((GOLDEN / "prompt.json").read_text(encoding="utf-8"))
+    assert golden.items() <= json.loads(json.dumps(dataclasses.asdict(record))).items()
+
+
+def test_the_tokenizer_is_its_file_as_written(extract, copy):
+    saved_by_a_trainer = tokenizers.Tokenizer.from_file(str(copy / "tokenizer.json"))
+    saved_by_a_trainer.enable_padding(length=16)
+    saved_by_a_trainer.enable_truncation(16)
+    saved_by_a_trainer.save(str(copy / "tokenizer.json"))
+    for model in (RELEASE, copy):
+        records = extract(model, dtype="float32")
+        assert [len(record["input_ids"]) for record in records] == [333, 334, 375, 343]
+        assert_logits(clef_cli.score(records, model), GOLDEN_LOGITS)
+
+
+def test_awkward_requests_give_the_releases_tokens_and_logits(extract, tmp_path):
+    records = extract(RELEASE, AWKWARD, dtype="float32", max_length=1500)
+    for request, record in zip(AWKWARD, records, strict=True):
+        encoded = release_module().encode_record(file_tokenizer(RELEASE), request, 1500)
+        assert record["input_ids"] == list(encoded.input_ids)
+    expected = list(release_logits(load_backbone(RELEASE), RELEASE, AWKWARD, 1500))
+    for model in (RELEASE, clef_cli.load_model(RELEASE, lm_head=RELEASE)):
+        assert_logits(clef_cli.score(records, model), expected)
+    assert [(record["id"], "truncated" in record) for record in records] == [
+        ("../../escape", False), (2, False), (7, True), ("empty", False)
+    ]  # fmt: skip
     assert (records[0]["category"], records[0]["expected"]) == ("email", {"team": "z", "anger": "10"})
     assert records[0]["gold"] == {"urgent": {"probabilities": {"true": 0.75, "false": 0.25}}}
     arrays = [path.parent.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.npy")]
     assert sorted(arrays) == ["out/hidden"] * 4 + ["out/lexical"] * 2
 
 
-def test_resume_overwrite_and_dtypes(extract, model, tmp_path):
-    records, partial = tmp_path / "out/records.jsonl", tmp_path / "out/records.jsonl.partial"
-    assert "images" in extract([*REQUESTS[:2], REQUESTS[2] | {"images": ["a.png"]}], status=2).stderr
-    first = tmp_path / "out" / read_lines(partial)[0]["hidden"]
-    stamp = first.stat().st_mtime_ns
-    assert np.load(first).dtype == "V2"
-    assert "--max-length changed" in extract(REQUESTS, "--resume", "--max-length", 5000, status=2).stderr
-    lexical = tmp_path / "out" / read_lines(partial)[0]["lexical"]
-    shared = lexical.stat().st_mtime_ns
-    extract(REQUESTS[:3], "--resume")
-    extract(REQUESTS[:2], "--shard", "2/2")
-    assert lexical.stat().st_mtime_ns == shared
-    assert "Resuming after 3 records" in extract(REQUESTS, "--resume").stderr
-    assert (len(list(clef_cli.score(records, model))), first.stat().st_mtime_ns) == (4, stamp)
-
-    assert "--overwrite" in extract(REQUESTS, status=2).stderr
-    extract([REQUESTS[1], {}], "--overwrite", status=2)
-    assert len(list(clef_cli.score(records, model))) == 4
-    extract(REQUESTS[:1], "--overwrite", "--store", "float16")
-    assert [np.load(path).dtype for path in (tmp_path / "out/hidden").glob("*.npy")] == [np.float16]
+@pytest.mark.parametrize("how", ["float32", "batched", "widened", "widened and batched"])
+def test_each_layout_gives_the_releases_logits(extract, release, how, monkeypatch):
+    monkeypatch.setattr(language_model, "cpu_is_fast_in", lambda dtype: False)
+    monkeypatch.setattr(widening, "_BLOCK_VALUES", 5000)  # several blocks, the last one short
+    keywords = {"dtype": None if "widened" in how else "float32", "batch_tokens": 1200 if "batched" in how else None}
+    records = extract(release, **keywords)
+    assert records[0]["provenance"]["dtype"] == "float32"
+    assert_logits(clef_cli.score(records, release), release_logits(load_backbone(release), release, REQUESTS))
 
 
-def test_keep_going_names_each_bad_request(extract, tmp_path):
-    good = {"state": "", "questions": PLAIN}
-    bad = {
-        "audio": good | {"audio": "a.wav"},
-        "videos": good | {"videos": ["a.mp4"]},
-        "needs a 'state'": {"questions": PLAIN},
-        "no questions": good | {"questions": {}},
-        "'criteria' unless": good | {"questions": {"q": {"type": "choice"}}},
-        "not true, false": good | {"expected": {"q": "maybe"}},
-        "over --max-length": good | {"questions": QUESTIONS},
-        "duplicate id": good | {"id": "1"},
-    }
-    done = extract([good, *bad.values()], "--keep-going", "--max-length", 600, status=2)
-    *errors, total = [line for line in done.stderr.splitlines() if line.startswith("Error")]
-    for line, (number, message) in zip(errors, enumerate(bad, 2), strict=True):
-        assert_mentions(line, f"line {number}", message)
-    assert "8 of 9 records failed" in total
-    assert len(read_lines(tmp_path / "out/records.jsonl")) == 1
-    assert "Resuming after 1 record" in extract([good] * 3, "--resume", "--max-length", 600).stderr
-    assert [record["id"] for record in read_lines(tmp_path / "out/records.jsonl")] == [1, 2, 3]
+def opened(model):
+    return open_backbone(model, None, None, BackboneOptions(device="cpu"))
 
 
-@pytest.mark.skipif(not shutil.which("parallel"), reason="needs GNU parallel")
-def test_shards_under_gnu_parallel(model, extract, tmp_path):
-    requests = [{"state": "x" * i, "questions": PLAIN, "expected": {"q": i % 3 == 0}} for i in range(7)]
-    extract(requests, "--dtype", "float32")
-    job = (
-        f"{CLEF} extract requests.jsonl -o shards --model {model} --device cpu --dtype float32 --shard {{}}/2 && "
-        f"{CLEF} score shards/records.{{}}-of-2.jsonl --model {model} -o preds.{{}}.jsonl"
+def test_each_layout_has_its_releases_length_and_no_batches_on_the_cpu(release):
+    backbone = opened(release)
+    assert (backbone.max_length, backbone.batch_tokens) == (64_000 if "omni" in release.name else 16_384, 0)
+
+
+def test_widened_weights_take_the_checkpoints_memory(release, monkeypatch):
+    monkeypatch.setattr(language_model, "cpu_is_fast_in", lambda dtype: False)
+    weights = list(opened(release)._model._text_model.parameters())
+    assert sum(weight.nbytes for weight in weights) < 1.05 * sum(2 * weight.numel() for weight in weights)
+
+
+def test_a_cpu_with_bfloat16_keeps_it(extract, monkeypatch):
+    monkeypatch.setattr(language_model, "cpu_is_fast_in", lambda dtype: True)
+    [record] = extract(RELEASE, REQUESTS[:1])
+    with torch.inference_mode():
+        text_model = load_backbone(RELEASE, torch.bfloat16).model.language_model
+        [expected] = text_model(input_ids=torch.tensor([record["input_ids"]])).last_hidden_state
+    assert record["provenance"]["dtype"] == "bfloat16"
+    assert np.load(record["hidden"]).dtype == "V2"
+    np.testing.assert_array_equal(np.load(record["hidden"]).view(np.int16), expected.view(torch.int16))
+    [record] = extract(RELEASE, REQUESTS[:1], store="float16")
+    np.testing.assert_array_equal(np.load(record["hidden"]), expected.half().numpy(), strict=True)
+
+
+@pytest.mark.parametrize("cap", ["", "AVX2", "AVX512_CORE"])
+def test_bfloat16_counts_as_fast_just_when_onednn_uses_its_instructions(cap):
+    code = (
+        "import torch; from clef_cli.extraction.widening import cpu_is_fast_in; x = torch.ones(256, 256).bfloat16();"
+        "torch.nn.functional.linear(x, x); print(cpu_is_fast_in(torch.bfloat16))"
     )
-    subprocess.run(["parallel", "--halt", "now,fail=1", job, ":::", "1", "2"], cwd=tmp_path, check=True)
-    joined = [row for k in (2, 1) for row in read_lines(tmp_path / f"preds.{k}.jsonl")]
-    whole = list(clef_cli.score(tmp_path / "out/records.jsonl", model))
-    assert clef_cli.compare(whole, joined, maximum={"max_logit_shift": 2e-5})["passed"]
-
-
-def test_a_models_own_code_is_never_run(model, tmp_path):
-    folder = shutil.copytree(model, tmp_path / "model")
-    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (folder / "config.json").write_text(
-        json.dumps({"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}})
+    env = os.environ | {"ONEDNN_VERBOSE": "1"} | ({"ONEDNN_MAX_CPU_ISA": cap} if cap else {})
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=300)
+    lines = done.stdout.splitlines()
+    kernels_used = [line.split("matmul,")[1].split(",")[0] for line in lines if ",exec,cpu,matmul," in line]
+    assert (
+        str(any("core_bf16" in name or "avx10" in name or "amx" in name or "acl" in name for name in kernels_used))
+        in lines
     )
-    requests = write_lines(tmp_path / "requests.jsonl", REQUESTS)
-    assert "never runs code" in refusal("extract", requests, "-o", tmp_path / "out", stdin="y\n")
+
+
+def test_only_the_text_model_goes_to_the_device(release):
+    """PyTorch's `meta` device stands in for an accelerator."""
+    outline = load_backbone(release)
+    text_model, device = language_model._text_model(outline), torch.device("meta")
+    placement = language_model._placement(outline.config, device, "float32")
+    model = type(outline).from_pretrained(release, device_map=placement, use_kernels=False)
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        stays = any(part in name for part in ("visual.", "audio_tower.", "lm_head.", "ngram_embedding.weight"))
+        assert tensor.device.type == ("cpu" if stays else "meta"), name
+    needed = sum(tensor.nbytes for name, tensor in outline.state_dict().items() if name in placement)
+    assert devices.device_map(outline, text_model, device, [2 * needed, 2 * needed]) == placement
+    assert devices.device_map(outline, text_model, device, [needed, needed]) == "balanced"
+
+
+def test_layers_on_two_devices_give_the_same_logits(extract, monkeypatch):
+    class Cpu(str):
+        """No two are equal, so transformers puts its hooks between their layers, as it does for two GPUs."""
+
+        __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    first = ("model.visual", *(f"model.language_model.{name}" for name in ("embed_tokens", "rotary_emb", "layers.0")))
+    second = "lm_head", "model.language_model.layers.1", "model.language_model.norm"
+    spread = dict.fromkeys(first, Cpu("cpu")) | dict.fromkeys(second, Cpu("cpu"))
+    monkeypatch.setattr(language_model, "_placement", lambda *_: spread)
+    assert hasattr(opened(RELEASE)._model._text_model.layers[1], "_hf_hook")
+    assert_logits(clef_cli.score(extract(RELEASE, dtype="float32"), RELEASE), GOLDEN_LOGITS)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")])
+def test_a_batch_that_runs_out_of_memory_is_split(extract, monkeypatch, error):
+    forward, sizes = transformers.Qwen3_5TextModel.forward, []
+
+    def small_device(self, input_ids, **options):
+        sizes.append(len(input_ids))
+        if len(input_ids) > 2:
+            raise error
+        return forward(self, input_ids, **options)
+
+    monkeypatch.setattr(transformers.Qwen3_5TextModel, "forward", small_device)
+    assert_logits(clef_cli.score(extract(RELEASE, dtype="float32", batch_tokens=4000), RELEASE), GOLDEN_LOGITS)
+    assert sizes == [4, 2, 2]
+
+
+def test_provenance_survives_copying_and_tells_backbones_apart(extract, copy):
+    made = extract(RELEASE, REQUESTS[:1], dtype="float32")[0]["provenance"]
+    assert (made["head"], made["adapter"]) == (clef_cli.load_model(RELEASE).fingerprint, None)
+    assert extract(None, REQUESTS[:1], backbone=copy, dtype="float32")[0]["provenance"] == made
+    (copy / "joint_head.safetensors").unlink()
+    change_weights(copy, lambda tensors: tensors[MATRIX].mul_(2))
+    other = extract(None, REQUESTS[:1], backbone=copy, dtype="float32")[0]["provenance"]
+    assert {part for part in made if made[part] != other[part]} == {"backbone", "head"}
+    assert other["head"] is None
+
+
+def quantise(dtype, scale):
+    def change(tensors):
+        step = tensors[MATRIX].abs().max().float() / 127
+        tensors[MATRIX] = (tensors[MATRIX] / step).round().to(dtype)
+        if scale:
+            tensors[MATRIX + scale] = step.reshape(1, 1)
+
+    return change
+
+
+FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+
+
+@pytest.mark.parametrize(
+    ("change", "quantisation", "message"),
+    [
+        (quantise(torch.int8, "_scale"), None, (MATRIX, "I8")),
+        (quantise(torch.int8, None), None, (MATRIX, "I8")),
+        (quantise(torch.float8_e4m3fn, "_scale"), None, (MATRIX, "F8_E4M3")),
+        (quantise(torch.float8_e4m3fn, "_scale"), {"quant_method": "novel"}, ("quant_method 'novel'",)),
+        (quantise(torch.float8_e4m3fn, "_scale"), {"bits": 4, "group_size": 64}, ("no quant_method",)),
+        (quantise(torch.float8_e4m3fn, "_scale"), FP8, ("no use for", MATRIX + "_scale")),
+        (quantise(torch.float8_e4m3fn, None), FP8, (MATRIX, "no scale")),
+        (quantise(torch.bfloat16, "_scale"), None, ("no use for", MATRIX + "_scale")),
+        (lambda tensors: tensors.pop(MATRIX), None, ("lack 1 tensor", MATRIX)),
+        (lambda tensors: tensors.update({MATRIX: torch.ones(3, 3)}), None, ("another shape", MATRIX)),
+    ],
+)
+def test_weights_that_would_be_misread_are_refused(extract, copy, change, quantisation, message):
+    change_weights(copy, change)
+    if quantisation:
+        change_config(copy, quantization_config=quantisation)
+    with pytest.raises(ClefError) as refusal:
+        extract(copy)
+    assert_mentions(refusal.value, copy, *message)
+
+
+def test_a_quantisation_that_transformers_knows_is_run(extract, copy):
+    unquantised = ["lm_head", "model.visual", "in_proj_a", "in_proj_b", "out_proj", "down_proj"]
+    bits = transformers.BitsAndBytesConfig(load_in_4bit=True, llm_int8_skip_modules=unquantised)
+    with loading("the oracle"):  # bitsandbytes would fetch a kernel
+        quantised = transformers.Qwen3_5ForConditionalGeneration.from_pretrained(
+            RELEASE, dtype=torch.float32, quantization_config=bits, device_map="cpu"
+        )
+    quantised.save_pretrained(copy)
+    assert_logits(clef_cli.score(extract(copy), copy), release_logits(quantised, copy, REQUESTS))
+
+
+def test_a_backbone_that_does_not_fit_its_head_is_refused(extract, copy):
+    head_only = shutil.copytree(GOLDEN / "head/model", copy.parent / "head_only")
+    with pytest.raises(ClefError, match=r"holds no backbone.*backbone="):
+        extract(head_only)
+    with pytest.raises(ClefError, match=r"hidden size is 256, but the head reads \d+"):
+        extract(head_only, backbone=copy)
+    change_config(copy, model_type="qwen9")
+    with pytest.raises(ClefError, match=r"'qwen9'.*upgrade transformers"):
+        extract(copy)
+
+
+def test_states_that_overflow_are_refused(extract, copy):
+    change_weights(copy, lambda tensors: tensors["model.language_model.norm.weight"].fill_(1e6))
+    with pytest.raises(ClefError, match=r"'r1'.*don't fit store='float16'"):
+        extract(copy, store="float16")
+
+
+def test_a_models_own_code_is_never_run(extract, copy, tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    (copy / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    change_config(copy, model_type="custom", auto_map={"AutoConfig": "custom.Config"})
+    with pytest.raises(ClefError, match="never runs code"):
+        extract(copy)
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_backbone_with_missing_weights_or_of_another_size_is_refused(model, tmp_path):
-    folder, requests = shutil.copytree(model, tmp_path / "model"), write_lines(tmp_path / "requests.jsonl", REQUESTS)
-    (folder / "head_only/joint_head_config.json").write_text(json.dumps(CONFIG | {"hidden_size": 4096}))
-    command = "extract", requests, "-o", tmp_path / "out"
-    assert "--backbone" in refusal(*command, "--model", folder / "head_only")
-    assert_mentions(refusal(*command, "--model", folder / "head_only", "--backbone", folder), 64, 4096)
-    name = "model.language_model.norm.weight"
-    shard = folder / json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"][name]
-    save_file({key: t.clone() for key, t in load_file(shard).items() if key != name}, shard)
-    assert name in refusal(*command)
+def test_no_kernel_is_fetched_from_the_hub(extract, copy, monkeypatch):
+    asked = []
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    for module, name in ((hub_kernels, "get_kernel_hub"), (hub_kernels, "_kernels_kernelize"), (kernels, "get_kernel")):
+        monkeypatch.setattr(module, name, lambda *arguments, **_: asked.append(arguments))
+    change_config(copy, attn_implementation="kernels-community/flash-attn2", experts_implementation="sonicmoe")
+    assert_logits(clef_cli.score(extract(copy, dtype="float32"), copy), GOLDEN_LOGITS)
+    for module in (hub_kernels, kernels):
+        with pytest.raises(ClefError, match="never runs downloaded code"), loading("a model"):
+            module.get_kernel("kernels-community/finegrained-fp8")
+    assert (asked, os.environ["USE_HUB_KERNELS"]) == ([], "YES")
+    transformers.Qwen3_5ForConditionalGeneration.from_pretrained(RELEASE)
+    assert asked, "transformers no longer binds kernels unasked, so this test shows nothing"
+
+
+@pytest.mark.skipif(not shutil.which("parallel"), reason="needs GNU parallel")
+def test_shards_under_gnu_parallel(tmp_path):
+    write_lines(tmp_path / "requests.jsonl", REQUESTS)
+    job = (
+        f"{CLEF} extract requests.jsonl -o shards --model {RELEASE} --device cpu --dtype float32 --shard {{}}/2 && "
+        f"{CLEF} score shards/records.{{}}-of-2.jsonl --model {RELEASE} -o preds.{{}}.jsonl"
+    )
+    subprocess.run(["parallel", "--halt", "now,fail=1", job, ":::", "1", "2"], cwd=tmp_path, check=True, timeout=600)
+    odd, even = (read_lines(tmp_path / f"preds.{k}.jsonl") for k in (1, 2))
+    assert_logits([odd[0], even[0], odd[1], even[1]], GOLDEN_LOGITS)
 
 
 def test_scoring_never_imports_torch():
-    code = "import sys, clef_cli.api, clef_cli.scoring.scorer, clef_cli.cli.app; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = (
+        "import sys, clef_cli.api.scoring, clef_cli.api.extracting, clef_cli.cli.app; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

@@ -8,6 +8,7 @@ import pytest
 from sysone import DecoderModel
 
 import clef_cli
+from clef_cli.schema.provenance import Provenance
 from sample_data import tickets
 from tests.support.compact_models import write_compact_model, write_compact_records
 from tests.support.peers import compact_logits
@@ -39,10 +40,13 @@ def test_extract_score_and_eval_are_predict_and_evaluate(tmp_path, layout):
     requests = tickets.held_out()[:8]
     clef("extract", write_lines(tmp_path / "requests.jsonl", requests), "-o", tmp_path, "--device", "cpu")
     predictions = list(clef_cli.score(tmp_path / "records.jsonl"))
+    made = Provenance.read(predictions[0]["provenance"])
+    assert (made.head, made.adapter) == (predictions[0]["model"], None)
 
     # sysone rounds its vectors to bfloat16, so it gives the same ones only for the same batch: a request at a time.
     for request, prediction in zip(requests, predictions, strict=True):
         [response] = trained.predict([request])
+        assert prediction["usage"]["input_tokens"] == response["usage"]["input_tokens"]
         for name, answer in response["answers"].items():
             ours = prediction["answers"][name]["probabilities"]
             assert ours == pytest.approx(answer["probabilities"], abs=5e-5 + 1e-6)  # it rounds to four decimals
