@@ -83,7 +83,7 @@ def _shifts(base: BaseRun, runs: list[NewRun], by: list[Grouping], metric: str, 
     for run in runs:
         lines.append(Line(cells(run["name"], run), "strong"))
         for one in by:
-            groups = one.get(run["shifts"]).items()
+            groups = one.get(run["shifts"])
             shown, hidden = parts.worst(groups, lambda item: item[1]["flip_rate"] + item[1].get("max_shift", 0), view)
             lines += [Line([f"by {one.title}"], "section")] if shown else []
             lines += [Line(cells(*item), nested=True) for item in shown]
@@ -108,7 +108,7 @@ def _grouped(base: BaseRun, runs: list[NewRun], by: Grouping, metric: str, view:
 
     def groups(keyed: Mapping[str, Any]) -> dict[str | None, Any]:
         """With the overall group under None, since a user's group may have any name."""
-        return {None: keyed["overall"]} | by.get(keyed)
+        return {None: keyed["overall"]} | dict(by.get(keyed))
 
     was = groups(base["report"])
     tables = [(groups(run["report"]), groups(run["changes"]), groups(run["intervals"])) for run in runs]
@@ -123,7 +123,7 @@ def _grouped(base: BaseRun, runs: list[NewRun], by: Grouping, metric: str, view:
     def badness(group: str) -> float:
         return float(max(worse * changes.get(group, {}).get(metric, 0) for _, changes, _ in tables))
 
-    shown, hidden = parts.worst(by.get(base["report"]), badness, view)
+    shown, hidden = parts.worst(dict(by.get(base["report"])), badness, view)
     lines = [line(None)] if metric in was[None] else []
     columns = ["", base["name"], *(name for run in runs for name in (run["name"], *_INTERVAL))]
     return [Table(f"{metric} by {by.title}", columns, [*lines, *map(line, shown)]), *parts.more(hidden, "groups")]

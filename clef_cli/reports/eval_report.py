@@ -77,12 +77,12 @@ Named = list[tuple[str, Mapping[str, float]]]
 
 def _worst(by: Grouping, result: Evaluation, metric: str, view: View) -> tuple[Named, int]:
     """The lowest value first, and of equals the largest group."""
-    return parts.worst(by.get(result).items(), lambda item: 1e-12 * item[1]["n"] - item[1].get(metric, 0), view)
+    return parts.worst(by.get(result), lambda item: 1e-12 * item[1]["n"] - item[1].get(metric, 0), view)
 
 
 def _section(by: Grouping, result: Evaluation, groups: Named, hidden: int, columns: list[str]) -> list[Line]:
     title = f"by {by.title}" + (f": worst {len(groups)} of {len(groups) + hidden:,}" if hidden else "")
-    lines, intervals = [Line([title], "section")] if groups else [], by.get(result.get("intervals", {}))
+    lines, intervals = [Line([title], "section")] if groups else [], dict(by.get(result.get("intervals", {})))
     for name, group in groups:
         lines.append(parts.metric_line(name, group, columns)._replace(nested=True))
         lines += parts.interval_lines(intervals.get(name, {}), columns)

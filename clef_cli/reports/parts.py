@@ -1,7 +1,9 @@
 """The parts that several commands' reports share."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import nlargest
+from itertools import chain, compress, islice
 from typing import TypeVar
 
 from clef_cli.errors import count
@@ -23,10 +25,12 @@ _SKIPPED = {
 
 def worst(items: Iterable[Item], badness: Callable[[Item], float], view: View) -> tuple[list[Item], int]:
     """All the items in order, or the worst of many; and how many that leaves out."""
-    every = list(items)
-    if view.everything or len(every) <= SHOWN:
-        return every, 0
-    return nlargest(SHOWN, every, key=badness), len(every) - SHOWN
+    rest = iter(items)  # there may be a million, so they are not all kept
+    first = list(islice(rest, None if view.everything else SHOWN + 1))
+    if view.everything or len(first) <= SHOWN:
+        return first, 0
+    counter = itertools.count(1)
+    return nlargest(SHOWN, compress(chain(first, rest), counter), key=badness), next(counter) - 1 - SHOWN
 
 
 def more(hidden: int, what: str) -> list[Note]:

@@ -117,10 +117,11 @@ METRICS: dict[str, Metric[Terms]] = by_name(
         "coverage",
         "higher",
         coverage,
+        fewest_records=1,
         defined="in `eval`, where answers abstain: by a threshold, a calibration, or 'abstained' in the predictions",
     ),
     # The share of the predicted options, usually one, that are top options of t.
-    Metric("accuracy", "higher", lambda terms, _: Sample(terms.hit, terms.answered)),
+    Metric("accuracy", "higher", lambda terms, _: Sample(terms.hit, terms.answered), fewest_records=1),
     # sum |p - t| / 2
     Metric("distance", "lower", lambda terms, _: Sample(terms.distance, terms.predicted), needs_probabilities=True),
     Metric("log_loss", "lower", log_loss, most=-math.log(LOG_FLOOR), needs_probabilities=True),
@@ -174,6 +175,7 @@ OPTION_METRICS: dict[str, Metric[Picks]] = by_name(
         "precision",
         "higher",
         lambda picks, _: Sample(picks.labelled, picks.predicted),
+        fewest_records=1,
         defined="for an option that is predicted",
     ),
     # TP / labelled
@@ -181,6 +183,7 @@ OPTION_METRICS: dict[str, Metric[Picks]] = by_name(
         "recall",
         "higher",
         lambda picks, _: Sample(picks.predicted, picks.labelled),
+        fewest_records=1,
         defined="for an option that is some answer's label",
     ),
     Metric("f1", "higher", f1, defined="for an option that is predicted or labelled"),

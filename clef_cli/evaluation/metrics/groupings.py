@@ -1,6 +1,6 @@
 """The ways to group answers, each declared once. JSON keys, gate scopes, tables and `--by` all derive from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -42,13 +42,13 @@ class Grouping:
             for parent, name, entry in compress(zip(groups.parents, groups.names, entries, strict=True), listed):
                 table.setdefault(parent, {})[name] = entry
 
-    def get(self, report: Any) -> dict[str, Any]:
-        """What `put` left in a report, by group; an option's name is QUESTION/OPTION."""
+    def get(self, report: Any) -> Iterable[tuple[str, Any]]:
+        """What `put` left in a report, with each group's name; an option's name is QUESTION/OPTION."""
         for part in self.path:
             report = report.get(part, {})
         if self is OPTION:
-            return {f"{parent}/{name}": entry for parent, table in report.items() for name, entry in table.items()}
-        return {self.name: report} if self is OVERALL else report
+            return ((f"{parent}/{name}", entry) for parent, table in report.items() for name, entry in table.items())
+        return [(self.name, report)] if self is OVERALL else report.items()
 
 
 class Groupings:

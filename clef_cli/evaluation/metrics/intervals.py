@@ -42,16 +42,20 @@ class Sample:
         return Sample(differences, self.weights, self.low - other.high, self.high - other.low, self.stretch)
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def interval(self, groups: Groups) -> Doubles:
-        """The two ends [G, 2]; NaN for a group with no weight."""
+    def interval(self, groups: Groups, fewest_records: int = 1) -> Doubles:
+        """The two ends [G, 2]; NaN for a group with too few records."""
         span, weights, mean = self.high - self.low or 1, self.weights.astype(np.float64), self.mean(groups)
         residuals = weights * (self.values - mean[groups.of]) / span
         effect = _design_effect(residuals, weights, groups, _PRIOR * (self.high / span) ** 2)
         sums = [groups.sum(terms) / effect for terms in (weights, weights**2, weights * residuals, residuals**2)]
-        share = (mean - self.low) / span
+        share = np.where(_records(weights, groups) >= fewest_records, (mean - self.low) / span, np.nan)
         ends = self.low + span * np.stack([_end(0, share, *sums), _end(1, share, *sums)], axis=1)
         stretched: Doubles = mean[:, None] + self.stretch * (ends - mean[:, None])
         return stretched.clip(self.low, self.high)
+
+
+def _records(weights: Doubles, groups: Groups) -> Doubles:
+    return groups.by_record.sum_groups(groups.by_record.sum(weights) > 0)
 
 
 def _design_effect(residuals: Doubles, weights: Doubles, groups: Groups, prior: float) -> Doubles:
@@ -59,7 +63,7 @@ def _design_effect(residuals: Doubles, weights: Doubles, groups: Groups, prior: 
     cells = groups.by_record
     sizes = cells.sum(weights)
     most = cells.sum_groups(sizes**2) / groups.sum(weights**2)
-    freedom = cells.sum_groups(sizes > 0) - 1
+    freedom = _records(weights, groups) - 1
     few_records = (1 + 1 / freedom) * (1 + 1.21 / freedom + 1.6 / freedom**2) ** 2  # unbiased, times about (t / z)^2
     between = few_records * cells.sum_groups(cells.sum(residuals) ** 2)
     effect: Doubles = np.fmin(((between + prior * most) / (groups.sum(residuals**2) + prior)).clip(1), most)
@@ -86,7 +90,7 @@ def _beta_quantile(a: Doubles, b: Doubles, chance: float) -> Doubles:
         some = pairs[start : start + _QUANTILES_AT_ONCE, None].astype(np.complex128)
         a, b = some.real, some.imag
         odds = np.log(a / b) + np.sqrt(1 / a + 1 / a**2 + 1 / b + 1 / b**2) / 2 * np.sinh(_GRID)
-        log_density = a * odds - (a + b) * np.logaddexp(0, odds)
+        log_density = a * odds - (a + b) * (odds.clip(0) + np.log(1 + np.exp(-abs(odds))))
         density = np.exp(log_density - log_density.max(1, keepdims=True)) * np.cosh(_GRID)
         below = np.cumsum(density, 1) - density / 2
         below /= below[:, -1:]

@@ -33,6 +33,7 @@ class Metric(Generic[Basis]):
     only_type: str | None = None
     per_question: bool = False
     needs_probabilities: bool = False  # a top choice and its confidence are not enough
+    fewest_records: int = 5  # for an interval; with fewer, that of a loss would be most of its range
     no_interval: str | None = None  # why it has none
     reported: Literal["always", "with intervals", "never"] = "always"
     also_gated: str | None = None  # another metric that must meet the same limit for a gate to pass
@@ -98,13 +99,15 @@ class Measurements:
         for name in self.reported():
             defined = ~np.isnan(self.values(name))
             if defined.any() and (sample := self.sample(name)):
-                columns.append((name, defined, sample.interval(self.groups)[defined]))
+                ends = sample.interval(self.groups, self.metrics[name].fewest_records)
+                defined &= ~np.isnan(ends[:, 0])
+                columns.append((name, defined, ends[defined]))
         self._put(report, columns)
 
     def _put(self, report: dict[str, Any], columns: Iterable[tuple[str, Bools, Any]]) -> None:
         entries: list[dict[str, Any]] = [{} for _ in range(len(self.groups))]
         for name, defined, values in columns:
-            for entry, value in zip(compress(entries, defined.tolist()), values.tolist(), strict=True):
+            for entry, value in zip(compress(entries, defined.tobytes()), values.tolist(), strict=False):
                 entry[name] = value
         self.grouping.put(report, self.groups, entries)
 
