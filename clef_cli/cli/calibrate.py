@@ -23,12 +23,19 @@ def run(
     target_accuracy: Annotated[
         float | None, Option(metavar="X", help="Also fit thresholds whose accepted answers reach this accuracy.")
     ] = None,
+    target_recall: Annotated[
+        list[str] | None,
+        Option(metavar="QUESTION=X", help="Fit a cut on a noul's P(true) that reaches this recall. Repeatable."),
+    ] = None,
+    target_precision: Annotated[
+        list[str] | None, Option(metavar="QUESTION=X", help="The same for precision. Repeatable.")
+    ] = None,
     reading: Reading,
     bins: Bins = 15,
     seed: Seed = 0,
     output: MetricsOutput,
 ) -> None:
-    """Fit temperatures and auto-decide thresholds."""
+    """Fit probabilities to labels, and find which answers can be automated."""
     from clef_cli.api.calibrating import calibrate
     from clef_cli.files.writing import write_whole
     from clef_cli.reports.calibrate_report import describe_calibration
@@ -42,6 +49,8 @@ def run(
         predictions,
         labels,
         target_accuracy=target_accuracy,
+        target_recall=target_recall,
+        target_precision=target_precision,
         details=output.needs_details,
         bins=bins,
         seed=seed,

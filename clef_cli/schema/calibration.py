@@ -115,7 +115,7 @@ class Calibration:
 
     def check_origin(self, origin: Origin) -> None:
         """Refuse predictions that are known to be made in another way than those that it was fitted to."""
-        if difference := origin_difference(self.origin, origin):
+        if difference := _difference(self.origin, origin):
             raise ClefError(
                 "the calibration was fitted for {}, not for {}. ".format(*difference)
                 + "Run `clef calibrate` on predictions that are made as these are."
@@ -134,7 +134,7 @@ class Calibration:
             self.check_origin(Origin(model))
 
 
-def origin_difference(one: Origin, other: Origin) -> tuple[str, str] | None:
+def _difference(one: Origin, other: Origin) -> tuple[str, str] | None:
     """How each would be described, if both say something of a part and it differs."""
     # A server's name for its model cannot be compared with a head's fingerprint.
     comparable = one.model and other.model and is_fingerprint(one.model) == is_fingerprint(other.model)

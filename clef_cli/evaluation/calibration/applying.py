@@ -6,6 +6,7 @@ import numpy as np
 
 from clef_cli.errors import ClefError, at, option, show
 from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.metrics.terms import flags
 from clef_cli.ragged import Bools
 from clef_cli.schema.calibrated import calibrated, decided
 from clef_cli.schema.calibration import Calibration
@@ -38,14 +39,14 @@ def has_logits(answers: Answers) -> Bools:
 
 
 def has_failed(answers: Answers) -> Bools:
-    return np.zeros(len(answers), bool) if answers.failed is None else answers.failed
+    return flags(answers, answers.failed)
 
 
 def is_top_only(answers: Answers) -> Bools:
-    return np.zeros(len(answers), bool) if answers.top_only is None else answers.top_only
+    return flags(answers, answers.top_only)
 
 
-def refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
+def _refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
     """Refuse the first of some answers [N], naming it."""
     if wrong.any():
         record, question = answers.identify(int(wrong.argmax()))
@@ -57,13 +58,13 @@ def _check_inputs(answers: Answers, calibration: Calibration) -> None:
     scalings = [calibration.scaling(question) for question in answers.catalog.questions]
     predicted = ~has_failed(answers)
     scaled = predicted & np.array([scaling is not None for scaling in scalings])[answers.question]
-    refuse_any(
+    _refuse_any(
         answers,
         scaled & is_top_only(answers),
         "the calibration needs every option's probability, and this answer has only the top one.",
     )
     if calibration.input == "logits":
-        refuse_any(
+        _refuse_any(
             answers,
             scaled & ~has_logits(answers),
             "the calibration was fitted to logits that differ from the model's probabilities, and this answer has no "

@@ -1,24 +1,32 @@
-"""Fitting a calibration, and reporting what it gains."""
+"""Fitting a calibration: first a scaling for each question, then cuts and thresholds on the scaled probabilities."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from clef_cli.errors import ClefError, count, show_all
-from clef_cli.evaluation.answers import LOG_FLOOR, Answers
+from clef_cli.errors import ClefError, at, option, show, show_all, suggest
+from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.calibration.applying import calibrated_answers, is_top_only
+from clef_cli.evaluation.calibration.candidates import FEWEST_ANSWERS, METHODS, NONE, WITH_BIASES, Method
+from clef_cli.evaluation.calibration.choosing import Choice
+from clef_cli.evaluation.calibration.cuts import CutFit, fit_cut
+from clef_cli.evaluation.calibration.evidence import Evidence
+from clef_cli.evaluation.calibration.inputs_of_fit import Inputs, common_origin
 from clef_cli.evaluation.calibration.recognising import fitted_on
-from clef_cli.evaluation.calibration.temperature import BOUNDS, CrossEntropy
-from clef_cli.evaluation.calibration.thresholds import answers_needed, guaranteed_threshold
-from clef_cli.evaluation.metrics.report import Grader, Report, Signature, signature
-from clef_cli.ragged import Doubles, Ragged
+from clef_cli.evaluation.calibration.regression import TEMPERATURE_BOUNDS
+from clef_cli.evaluation.calibration.thresholds import ThresholdFit, fit_thresholds
 from clef_cli.schema.calibration import Calibration, Scaling
-from clef_cli.schema.provenance import Origin, fingerprints
 from clef_cli.schema.questions import TYPES
 
-FEWEST_QUESTIONS = 50
-FOLDS = 5
+_NO_GAIN = "kept as it is: no fit did better on held-out records"
+
+
+class Targets(NamedTuple):
+    accuracy: float | None
+    recall: Mapping[str, float]  # by question id
+    precision: Mapping[str, float]
 
 
 class TemperatureFit(TypedDict):
@@ -27,106 +35,133 @@ class TemperatureFit(TypedDict):
     note: str | None
 
 
-class ThresholdFit(TypedDict):
-    n: int
-    threshold: float | None
-    coverage: float  # on the labels that it was fitted to, as is the accuracy
-    accuracy: float | None
-    note: str | None
+class QuestionFit(TemperatureFit):
+    method: Method
 
 
-class CalibrationResult(TypedDict):
-    calibration: dict[str, Any]  # the file's content
+class Fit(NamedTuple):
+    calibration: Calibration
     temperatures: dict[str, TemperatureFit]  # by type
-    thresholds: dict[str, ThresholdFit] | None  # by question id
-    answers_needed: int | None  # the fewest accepted answers that can show the target
-    before: Report
-    after: Report  # each record under temperatures that were fitted without it
-    signature: Signature
+    questions: dict[str, QuestionFit]  # by id
+    thresholds: dict[str, ThresholdFit] | None
+    cuts: dict[str, CutFit]
+    held_out: Answers
 
 
-def fit_calibration(grader: Grader, target: float | None, *, with_details: bool) -> CalibrationResult:
-    answers = grader.labelled
-    if len(heads := fingerprints(answers.models)) > 1:
-        raise ClefError(f"a calibration is for one head, but these come from {show_all(heads)}.", answers.name)
-    fits, held_out = _fit_temperatures(grader)
-    temperatures = {kind: fit["temperature"] for kind, fit in fits.items() if fit["temperature"] is not None}
-    thresholds = None if target is None else _fit_thresholds(grader, by_type(answers, temperatures), target)
-    calibration = Calibration(
-        Origin(next(iter(heads), None)),
-        "either",
-        {name: Scaling(value) for name, value in temperatures.items()},
-        {},
-        target,
-        None if thresholds is None else {question: fit["threshold"] for question, fit in thresholds.items()},
-        fitted_on=fitted_on(answers, grader.labels.targets),
+def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
+    answers = evidence.answers
+    with at(answers.name):
+        origin = common_origin(answers.origins)
+        _check_nouls(evidence, targets)
+        inputs = Inputs(evidence)
+        choice = Choice(evidence, inputs)
+        calibration = Calibration(origin, inputs.source, choice.type_scalings(), choice.own_scalings())
+        left_alone = _left_alone(evidence, inputs, choice, calibration, targets)
+    calibration = replace(calibration, questions=dict(sorted({**calibration.questions, **left_alone}.items())))
+    scaled = calibrated_answers(answers, calibration)
+
+    cut_fits = {
+        name: fit_cut(evidence, scaled, name, targets.recall.get(name), targets.precision.get(name))
+        for name in sorted({*targets.recall, *targets.precision})
+    }
+    cuts = {name: fit["cut"] for name, fit in cut_fits.items() if fit["cut"] is not None}
+    threshold_fits = thresholds = None
+    if targets.accuracy is not None:
+        with_biases = choice.methods == WITH_BIASES
+        threshold_fits = fit_thresholds(evidence, scaled, choice.held_out, with_biases, targets.accuracy, cuts)
+        # A cut's guarantee is for all of a question's answers, so none of them may abstain.
+        thresholds = {name: fit["threshold"] for name, fit in threshold_fits.items()} | dict.fromkeys(cuts, 0.0)
+    return Fit(
+        replace(
+            calibration,
+            target_accuracy=targets.accuracy,
+            thresholds=thresholds,
+            cuts=cuts,
+            fitted_on=fitted_on(answers, evidence.targets),
+        ),
+        _type_fits(evidence, inputs, choice, calibration),
+        _question_fits(evidence, choice, calibration),
+        threshold_fits,
+        cut_fits,
+        choice.held_out,
     )
-    before, after = (
-        grader.report(grader.scores(run.answering_all()), with_details=with_details)
-        for run in (answers, tempered(answers, held_out))
-    )
-    return CalibrationResult(
-        calibration=calibration.to_json(),
-        temperatures=fits,
-        thresholds=thresholds,
-        answers_needed=None if target is None else answers_needed(target),
-        before=before,
-        after=after,
-        signature=signature(grader.settings, answers.models, grader),
-    )
 
 
-def _fit_temperatures(grader: Grader) -> tuple[dict[str, TemperatureFit], Doubles]:
-    """The fit for each type, and for each answer [N] the temperature that its fold of records had no part in."""
-    answers, types = grader.labelled, grader.groupings["type"]
-    fold_of_record = np.random.default_rng(grader.settings.seed).permutation(grader.groupings.records) % FOLDS
-    logits, held_out, fits = raw_logits(answers), np.full(len(answers), np.nan), {}
-    for number, kind in enumerate(types.names):
-        rows = np.flatnonzero(types.of == number)
-        if len(rows) < FEWEST_QUESTIONS:
-            note = f"kept as it is: a fit needs {FEWEST_QUESTIONS} labelled questions"
-            fits[kind] = TemperatureFit(n=len(rows), temperature=None, note=note)
-            continue
-        options, fold = answers.layout.options_of(rows), fold_of_record[types.record[rows]]
-        loss = CrossEntropy(Ragged(answers.layout.counts[rows]), logits[options], grader.labels.targets[options])
-        temperature = loss.best_temperature(np.ones(len(rows), bool))
-        for held in range(FOLDS):
-            held_out[rows[fold == held]] = loss.best_temperature(fold != held)
-        bound = f"the fit ended at its bound of {temperature:g}" if temperature in BOUNDS else None
-        fits[kind] = TemperatureFit(n=len(rows), temperature=temperature, note=bound)
-    return fits, held_out
-
-
-def _fit_thresholds(grader: Grader, temperatures: Doubles, target: float) -> dict[str, ThresholdFit]:
-    terms, questions = grader.scores(tempered(grader.labelled, temperatures)).basis, grader.groupings["question_id"]
-    rows = questions.rows()
-    ends, needed, fits = np.cumsum(np.bincount(questions.of)).tolist(), answers_needed(target), {}
-    confidence, right = terms.answers.confidence[rows], terms.right[rows]
-    for question, start, end in zip(questions.names, [0, *ends], ends, strict=False):
-        fit = fits[question] = ThresholdFit(n=end - start, threshold=None, coverage=0.0, accuracy=None, note=None)
-        if fit["n"] < needed:
-            fit["note"] = f"too few labels: it takes at least {count(needed, 'accepted answer')}"
-        elif (threshold := guaranteed_threshold(confidence[start:end], right[start:end], target)) is None:
-            fit["note"] = "no threshold can be shown to reach the target"
-        else:
-            accepted = right[start:end][confidence[start:end] >= threshold]
-            fit.update(
-                {"threshold": threshold, "coverage": len(accepted) / fit["n"], "accuracy": float(accepted.mean())}
+def _check_nouls(evidence: Evidence, targets: Targets) -> None:
+    others = evidence.count(~evidence.answers.of_type("noul") | is_top_only(evidence.answers)).tolist()
+    nouls = [name for name, other in zip(evidence.names, others, strict=True) if not other]
+    for keyword, names in (("target_recall", targets.recall), ("target_precision", targets.precision)):
+        if wrong := sorted(names.keys() - set(nouls)):
+            raise ClefError(
+                f"{option(keyword)} takes a noul that has labels and P(true), which {show(wrong[0])} is not."
+                + (suggest(wrong[0], nouls) or (f" There are {show_all(nouls)}." if nouls else ""))
             )
+
+
+def _left_alone(
+    evidence: Evidence, inputs: Inputs, choice: Choice, calibration: Calibration, targets: Targets
+) -> dict[str, Scaling | None]:
+    """The entries that keep the probabilities of the questions for which no fit was chosen.
+
+    Predictions may have been calibrated without saying so. Wherever that would change a result, the entry gives the
+    temperature that makes today's probabilities from the logits, and so means the same for any predictions.
+    """
+    types = [TYPES.index(name) for name in calibration.types]
+    type_is_scaled = evidence.count(np.isin(evidence.answers.catalog.types[evidence.answers.question], types)) > 0
+    from_logits = ~inputs.top_only & (inputs.source != "probabilities")
+    entries: dict[str, Scaling | None] = {}
+    for question in np.flatnonzero((choice.methods == NONE) & (type_is_scaled | from_logits)).tolist():
+        name, own = evidence.names[question], float(inputs.own_temperatures[question])
+        promised = targets.accuracy is not None or name in targets.recall or name in targets.precision
+        if from_logits[question] and inputs.follow_logits[question] and (promised or own != 1):
+            entries[name] = Scaling(own)
+        elif from_logits[question] and promised and calibration.origin.config is None:  # else `score` vouches for them
+            raise ClefError(
+                "the probabilities are not the softmax of the logits at any one temperature, so a guarantee on them "
+                "might not hold for the model's own. Give uncalibrated predictions, or only one of the two.",
+                f"question {show(name)}",
+            )
+        elif type_is_scaled[question]:
+            entries[name] = None
+    return entries
+
+
+def _type_fits(
+    evidence: Evidence, inputs: Inputs, choice: Choice, calibration: Calibration
+) -> dict[str, TemperatureFit]:
+    fits = {}
+    for name in TYPES:
+        of_type, scaling = evidence.answers.of_type(name), calibration.types.get(name)
+        if scaling is not None:
+            note = _bound_note(scaling)
+        elif (choice.methods[evidence.question[of_type]] != NONE).any():
+            note = None  # its questions have their own
+        elif (usable := np.count_nonzero(of_type & evidence.independent & inputs.scalable)) >= FEWEST_ANSWERS:
+            note = _NO_GAIN
+        else:
+            whole = "" if inputs.scalable[of_type].all() else " with every option's probability"
+            note = f"kept as it is: a fit needs {FEWEST_ANSWERS} labelled questions{whole}, and there are {usable}"
+        if of_type.any():
+            fits[name] = TemperatureFit(n=int(of_type.sum()), temperature=scaling and scaling.temperature, note=note)
     return fits
 
 
-def raw_logits(answers: Answers) -> Doubles:
-    """The logits, or the log-probabilities of answers that have none."""
-    return np.where(np.isnan(answers.logits), np.log(np.maximum(answers.probabilities, LOG_FLOOR)), answers.logits)
+def _question_fits(evidence: Evidence, choice: Choice, calibration: Calibration) -> dict[str, QuestionFit]:
+    _, rows, counts = np.unique(evidence.question, return_index=True, return_counts=True)
+    fits = {}
+    for question in np.flatnonzero(choice.alone).tolist():
+        method = METHODS[choice.methods[question]]
+        scaling = None if method == "none" else calibration.scaling(evidence.answers.identify(rows[question])[1])
+        fits[evidence.names[question]] = QuestionFit(
+            n=int(counts[question]),
+            method=method,
+            temperature=scaling and scaling.temperature,
+            note=_NO_GAIN if scaling is None else _bound_note(scaling),
+        )
+    return fits
 
 
-def tempered(answers: Answers, temperatures: Doubles) -> Answers:
-    """With probabilities from the raw logits, for each answer whose temperature [N] is not NaN."""
-    new = answers.layout.softmax(raw_logits(answers), temperatures)
-    return replace(answers, probabilities=np.where(np.isnan(new), answers.probabilities, new))
-
-
-def by_type(answers: Answers, values: Mapping[str, float]) -> Doubles:
-    """A value [N] for each answer's type, or NaN."""
-    return np.array([values.get(kind, np.nan) for kind in TYPES], np.float64)[answers.catalog.types[answers.question]]
+def _bound_note(scaling: Scaling) -> str | None:
+    return (
+        f"the fit ended at its bound of {scaling.temperature:g}" if scaling.temperature in TEMPERATURE_BOUNDS else None
+    )

@@ -42,14 +42,9 @@ def fitted_on(labelled: Answers, targets: Doubles) -> FittedOn:
     return FittedOn(hashed.labels(), hashed.answers(), "".join(map(_text, hashed.entries[:_SAMPLE].tolist())))
 
 
-def label_hashes(labelled: Answers, targets: Doubles) -> Hashes:
-    """A hash [N] of each label with its question's id."""
-    return _value_hashes(labelled, targets)
-
-
 class _HashedLabels:
     def __init__(self, labelled: Answers, targets: Doubles) -> None:
-        self._labelled, self._values = labelled, label_hashes(labelled, targets)
+        self._labelled, self._values = labelled, value_hashes(labelled, targets)
         places = _mixed(_text_hashes(labelled.record_ids)[labelled.record] + _mixed(_question_hashes(labelled)))
         entries = (places >> (64 - 4 * _DIGITS + _LABEL_BITS) << _LABEL_BITS) | (self._values >> (64 - _LABEL_BITS))
         self.entries, self._rows = np.unique(entries, return_index=True)  # repeats of a record count once
@@ -60,7 +55,7 @@ class _HashedLabels:
     def answers(self) -> str:
         labelled = self._labelled
         predicted = np.where(np.isnan(labelled.logits), labelled.probabilities, labelled.logits)
-        return _text(int(_mixed(self._values + _mixed(_value_hashes(labelled, predicted))).sum()))
+        return _text(int(_mixed(self._values + _mixed(value_hashes(labelled, predicted))).sum()))
 
     def agree_with(self, sample: str) -> bool:
         """Whether the records that share an id with the sample have its labels, beyond what chance explains.
@@ -77,7 +72,7 @@ class _HashedLabels:
         return len(agreeing) >= _AGREEMENT * int(shared.sum()) and float(chances.prod()) < _CHANCE / ways_to_differ
 
 
-def _value_hashes(answers: Answers, values: Doubles) -> Hashes:
+def value_hashes(answers: Answers, values: Doubles) -> Hashes:
     """A hash [N] of each answer's question id and its values [O] to nine decimals, by option id."""
     options = _text_hashes(answers.catalog.options[0])[answers.option_codes()]
     rounded = (np.clip(values, -1e9, 1e9) * 1e9).round().astype(np.int64).view(np.uint64)
@@ -98,7 +93,8 @@ def _mixed(hashes: Hashes) -> Hashes:
     """SplitMix64's finaliser, after which every bit depends on every other. A sum of these ignores their order."""
     hashes = (hashes ^ (hashes >> 30)) * 0xBF58476D1CE4E5B9
     hashes = (hashes ^ (hashes >> 27)) * 0x94D049BB133111EB
-    return hashes ^ (hashes >> 31)
+    mixed: Hashes = hashes ^ (hashes >> 31)
+    return mixed
 
 
 def _occurrences(hashes: Hashes) -> Doubles:

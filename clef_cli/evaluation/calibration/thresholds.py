@@ -1,63 +1,120 @@
-"""A confidence threshold whose accepted answers reach a target accuracy on new data, with 95% confidence.
-
-Each candidate, "the k most confident answers", gets an exact binomial test. They are tested in a fixed order,
-from few to many, and a test that passes hands its level on to the next (the fallback procedure), so all the
-tests together are wrong at most 5% of the time. A chain that fails is restarted further on with a fresh share of
-the 5%, since one early mistake would otherwise end it; the last restart is at all the answers.
-"""
+"""For each question, the least confidence at which its answers reach a target accuracy."""
 
 import math
-from functools import lru_cache
+from collections.abc import Collection
+from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.ragged import Bools, Doubles
-
-RISK = 0.05
-
-_GROWTH = 1.02  # between one candidate and the next
-_CHAIN_GROWTH = 3  # at most, between the starts of chains
-
-
-def answers_needed(target: float, risk: float = RISK) -> int:
-    """The fewest answers that can show `target`, which they do if all of them are right."""
-    return math.ceil(math.log(risk) / math.log(target))
+from clef_cli.errors import count, option, show
+from clef_cli.evaluation.answers import Answers
+from clef_cli.evaluation.calibration.applying import has_failed
+from clef_cli.evaluation.calibration.binomial import RISK, answers_needed, p_values
+from clef_cli.evaluation.calibration.evidence import Evidence
+from clef_cli.evaluation.calibration.guarantees import FEWEST_FOR_ADVICE, Ranking
+from clef_cli.ragged import Bools, Doubles, Ints
 
 
-def guaranteed_threshold(confidence: Doubles, right: Bools, target: float) -> float | None:
-    """The lowest threshold that is shown to reach `target`, or None."""
-    if len(confidence) < answers_needed(target):
-        return None
-    order = np.argsort(-confidence, kind="stable")
-    ranked, mistakes = confidence[order], np.cumsum(~right[order])
-    sizes, shares = _plan(len(ranked), target)
-    whole = np.searchsorted(-ranked, -ranked[np.array(sizes) - 1], "right")  # a threshold takes all of a tie
-    distinct, candidate = np.unique(whole, return_inverse=True)
-    level, threshold = 0.0, None
-    for size, share in zip(distinct.tolist(), np.bincount(candidate, shares).tolist(), strict=True):
-        level += share
-        if level and _chance_of_at_most(int(mistakes[size - 1]), size, target) <= level:
-            threshold = float(ranked[size - 1])
+class ThresholdFit(TypedDict):
+    n: int
+    threshold: float | None
+    coverage: float  # on the labels that it was fitted to, as is the accuracy
+    accuracy: float | None
+    best_target: float | None  # without a threshold, the highest target that these labels do show
+    labels_needed: int | None  # without a threshold, about how many labels would show the target, if any would
+    note: str | None
+
+
+def fit_thresholds(
+    evidence: Evidence,
+    scaled: Answers,
+    held_out: Answers,
+    with_biases: Bools,
+    target: float,
+    with_cuts: Collection[str],
+) -> dict[str, ThresholdFit]:
+    """`scaled` holds the answers under the calibration, and `held_out` under fits that did not see them."""
+    every = Ranking(evidence.question, scaled.confidence, _is_right(evidence, scaled))
+    ranking = _cautious_ranking(evidence, scaled, held_out, with_biases, every)
+    commonest = _Commonest(evidence, ranking)
+    counts, questions = ranking.layout.counts, np.arange(len(evidence.names))
+    places = ranking.lowest_shown(questions, np.full(len(questions), target))
+    useful = commonest.is_beaten(places)
+    best = np.full(len(questions), np.nan)
+    missed = np.flatnonzero((places < 0) & (counts >= FEWEST_FOR_ADVICE))
+    best[missed] = ranking.best_targets(missed, target, commonest.is_beaten)
+
+    sizes, mistakes = (column[places] for column in every.accepted(ranking))
+    thresholds, needed = ranking.thresholds(places), ranking.labels_needed(target).tolist()
+    too_few = f"too few labels: it takes at least {count(fewest := answers_needed(target), 'accepted answer')}"
+    fits = {}
+    for i, (name, n, place) in enumerate(
+        zip(evidence.names, every.layout.counts.tolist(), places.tolist(), strict=True)
+    ):
+        if name in with_cuts:
+            continue
+        fit = fits[name] = ThresholdFit(
+            n=n, threshold=None, coverage=0.0, accuracy=None, best_target=None, labels_needed=None, note=None
+        )
+        if place < 0:
+            fit["note"] = too_few if counts[i] < fewest else "no threshold can be shown to reach the target"
+            fit["best_target"] = None if math.isnan(best[i]) else float(best[i])
+            fit["labels_needed"] = None if math.isinf(needed[i]) else int(needed[i])
+        elif useful[i]:
+            fit["threshold"], fit["coverage"] = float(thresholds[i]), float(sizes[i] / n)
+            fit["accuracy"] = float(1 - mistakes[i] / sizes[i])
         else:
-            level = 0
-    return threshold
+            fit["note"] = commonest.advice(i)
+    return fits
 
 
-@lru_cache(maxsize=1024)
-def _plan(answers: int, target: float) -> tuple[list[int], list[float]]:
-    """The candidates' sizes, and the share of the risk that each is given. It depends on no label."""
-    chains = 1 + math.ceil(math.log(answers / answers_needed(target), _CHAIN_GROWTH))
-    while (first := answers_needed(target, RISK / chains)) > answers:
-        chains -= 1
-    starts = [round(first * (answers / first) ** (chain / max(1, chains - 1))) for chain in range(chains)]
-    steps = math.ceil(math.log(answers / first) / math.log(_GROWTH))
-    sizes = sorted({*starts, answers, *(int(first * _GROWTH**step) for step in range(steps))})
-    return sizes, [starts.count(size) * RISK / chains for size in sizes]
+def _is_right(evidence: Evidence, answers: Answers) -> Bools:
+    """Whether each answer [N] is wholly right: neither it nor its label is a tie, and the two agree."""
+    layout = answers.layout
+    agrees = layout.max(answers.top & (answers.option_codes() == layout.spread(evidence.label)))
+    right: Bools = agrees & (layout.sum(answers.top) == 1) & ~has_failed(answers)
+    return right
 
 
-@lru_cache(maxsize=1 << 16)
-def _chance_of_at_most(mistakes: int, answers: int, accuracy: float) -> float:
-    """The binomial lower tail, with each term found from the one before."""
-    i = np.arange(1, mistakes + 1)
-    log_ratios = np.log((answers - i + 1) / i) + math.log1p(-accuracy) - math.log(accuracy)
-    return float(np.exp(answers * math.log(accuracy) + np.append(0, np.cumsum(log_ratios))).sum())
+def _cautious_ranking(
+    evidence: Evidence, scaled: Answers, held_out: Answers, with_biases: Bools, every: Ranking
+) -> Ranking:
+    """The independent answers, with the most mistakes that any view of them gives."""
+    kept, right = evidence.independent, _is_right(evidence, scaled)
+    ranking = Ranking(evidence.question[kept], scaled.confidence[kept], right[kept])
+    ranking.count_rate_of(every)
+    # Biases change which option is on top, so they look better on the labels that fitted them than they are.
+    biased = with_biases[evidence.question]
+    confidence = np.where(biased, held_out.confidence, scaled.confidence)
+    right = np.where(biased, _is_right(evidence, held_out), right)
+    ranking.count_mistakes_of(Ranking(evidence.question[kept], confidence[kept], right[kept]))
+    return ranking
+
+
+class _Commonest:
+    """Each question's commonest label. Always answering it takes no model, so a threshold has to do better."""
+
+    def __init__(self, evidence: Evidence, ranking: Ranking) -> None:
+        self._evidence, self._ranking = evidence, ranking
+        kept, options = evidence.independent & (evidence.label >= 0), len(evidence.answers.catalog.options[0])
+        pairs, counts = np.unique(evidence.question[kept] * options + evidence.label[kept], return_counts=True)
+        most = np.zeros(len(evidence.names), np.int64)  # the count, then the option
+        np.maximum.at(most, pairs // options, counts * options + pairs % options)
+        self._share: Doubles = (most // options).clip(1) / ranking.layout.counts
+        self._label = most % options
+        self._is_noul = evidence.count(~evidence.answers.of_type("noul")) == 0
+
+    def is_beaten(self, places: Ints) -> Bools:
+        """Whether the accuracy at each of some places of the ranking is shown to be above the label's share."""
+        ranking = self._ranking
+        shares = ranking.layout.spread(self._share)[places]
+        return p_values(ranking.mistakes[places], ranking.sizes[places], shares) <= RISK
+
+    def advice(self, question: int) -> str:
+        name, share = self._evidence.names[question], self._share[question]
+        label = self._evidence.answers.catalog.options[0][self._label[question]]
+        problem = f"its accepted answers do no better than always answering {show(label)}, which is {share:.1%} right"
+        if share == 1:
+            return f"{problem}. Add records with other labels"
+        cuts = f"{option('target_recall', {name: 0.9})} or {option('target_precision', {name: 0.9})}, or "
+        return f"{problem}. Use {cuts if self._is_noul[question] else ''}a target above that"

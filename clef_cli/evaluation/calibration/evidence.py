@@ -1,0 +1,61 @@
+"""Labelled answers as evidence: which of them are independent, and which fold each belongs to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clef_cli.evaluation.answers import TIE, Answers
+from clef_cli.evaluation.calibration.copies import originals
+from clef_cli.ragged import Bools, Doubles, Ints
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    answers: Answers
+    targets: Doubles  # [O]
+    names: list[str]  # [Q], the ids of the labelled questions
+    question: Ints  # [N], into the names
+    independent: Bools  # [N], not a repeat, and not part of a copy of another record
+    fold: Ints  # [N], the same for a record, its repeats and its copies
+    copies: int  # of records
+
+    @classmethod
+    def of(cls, answers: Answers, targets: Doubles, seed: int) -> "Evidence":
+        ids, id_of = answers.catalog.ids
+        labelled, question = np.unique(id_of[answers.question], return_inverse=True)
+        record = np.unique(answers.record, return_inverse=True)[1]
+        first_repeat = np.diff(record * len(labelled) + question, prepend=-1) != 0
+        rows = np.flatnonzero(first_repeat)
+        original = originals(answers.take(rows), targets[answers.layout.options_of(rows)], record[rows])
+        distinct, place = np.unique(original, return_inverse=True)
+        fold = np.random.default_rng(seed).permutation(len(distinct)) % FOLDS
+        return cls(
+            answers,
+            targets,
+            [ids[i] for i in labelled.tolist()],
+            question,
+            first_repeat & (original[record] == record),
+            fold[place[record]],
+            len(original) - len(distinct),
+        )
+
+    @cached_property
+    def label(self) -> Ints:
+        """The option that each label prefers [N], as its place in `catalog.options`; -1 where several tie."""
+        layout = self.answers.layout
+        best = self.targets >= layout.spread(layout.max(self.targets) - TIE)
+        return np.where(layout.sum(best) == 1, layout.max(np.where(best, self.answers.option_codes(), -1)), -1)
+
+    def count(self, kept: Bools) -> Ints:
+        """How many [Q] of some answers each question has."""
+        return np.bincount(self.question[kept], minlength=len(self.names))
+
+    def varies(self, values: Ints) -> Bools:
+        """The questions [Q] whose answers differ in a value [N]."""
+        any_one = np.zeros(len(self.names), values.dtype)
+        any_one[self.question] = values
+        found: Bools = self.count(values != any_one[self.question]) > 0
+        return found
