@@ -68,6 +68,8 @@ class Calibration:
                 raise ClefError(f"'input' must be {' or '.join(get_args(Input))}, found {show(fields.get('input'))}.")
             temperatures = _entries(fields.get("temperatures"), "temperatures", _temperature)
             floors = _entries(fields.get("floors", {}), "floors", _floor)
+            if stray := floors.keys() - temperatures.keys():
+                raise ClefError(f"{show_all(sorted(stray))} has a floor but no temperature.")
             thresholds = fields.get("thresholds")
             return cls(
                 _origin(fields),
@@ -120,18 +122,6 @@ class Calibration:
                 "the calibration was fitted for {}, not for {}. ".format(*difference)
                 + "Run `clef calibrate` on predictions that are made as these are."
             )
-
-    @property
-    def temperatures(self) -> dict[str, float]:
-        return {name: scaling.temperature for name, scaling in self.types.items()}
-
-    def threshold(self, question_id: str) -> float:
-        value = (self.thresholds or {}).get(question_id)
-        return float("inf") if value is None else value
-
-    def check_heads(self, models: Iterable[str]) -> None:
-        for model in models:
-            self.check_origin(Origin(model))
 
 
 def _difference(one: Origin, other: Origin) -> tuple[str, str] | None:

@@ -128,16 +128,26 @@ class Regression:
 
     def _step(self, parameters: Doubles, gradient: Doubles, hessian: Doubles) -> tuple[Doubles, Doubles]:
         """The next parameters [G, P], and the fall in loss [G] that a whole step promises."""
-        free = ~((parameters <= self._least) & (gradient > 0) | (parameters >= self._most) & (gradient < 0))
-        identity = np.eye(parameters.shape[1])
-        hessian = np.where(free[:, None] & free[:, :, None], hessian, identity) + 1e-12 * identity
-        step = -np.linalg.solve(hessian, (gradient * free)[..., None])[..., 0]
-        gain = -(gradient * step).sum(axis=1) / 2
-        # Where probabilities saturate the curvature vanishes, and a whole step would go much too far.
-        sharpness, change = parameters[:, SHARPNESS], step[:, SHARPNESS]
-        room = sharpness * np.where(change > 0, _LONGEST_STEP - 1, 1 - 1 / _LONGEST_STEP)
-        excess = np.maximum(abs(change) / room, abs(step[:, DROP:]).max(axis=1) / _LONGEST_STEP)
-        return np.clip(parameters + step / np.maximum(1, excess)[:, None], self._least, self._most), gain
+        held = self._leaves_bounds(parameters, -gradient)
+        held |= self._leaves_bounds(parameters, _newton_step(gradient, hessian, held))
+        step = _newton_step(gradient, hessian, held)
+        # The step ends at the first bound, or sooner: where probabilities saturate, a whole one goes much too far.
+        low, high = parameters - _LONGEST_STEP, parameters + _LONGEST_STEP
+        low[:, SHARPNESS], high[:, SHARPNESS] = np.outer([1 / _LONGEST_STEP, _LONGEST_STEP], parameters[:, SHARPNESS])
+        limit = np.where(step > 0, high, low).clip(self._least, self._most)
+        shares = np.divide(limit - parameters, step, out=np.full_like(step, np.inf), where=abs(step) > 1e-100)
+        share = shares.min(axis=1, keepdims=True).clip(max=1)
+        return np.where(shares == share, limit, parameters + share * step), -(gradient * step).sum(axis=1) / 2
+
+    def _leaves_bounds(self, parameters: Doubles, direction: Doubles) -> Bools:
+        return (parameters <= self._least) & (direction < 0) | (parameters >= self._most) & (direction > 0)
+
+
+def _newton_step(gradient: Doubles, hessian: Doubles, held: Bools) -> Doubles:
+    """The step [G, P] that leaves the held parameters where they are."""
+    identity = np.eye(gradient.shape[1])
+    hessian = np.where(held[:, None] | held[:, :, None], identity, hessian) + 1e-12 * identity
+    return np.linalg.solve(hessian, np.where(held, 0, -gradient)[..., None])[..., 0].astype(np.float64)
 
 
 def _tiles(examples: Examples, group: Ints) -> Iterator[_Tile]:
