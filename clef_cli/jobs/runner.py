@@ -159,5 +159,6 @@ class _Runner:
             self.options.listener.error(result)
             self.totals["errors"].append(str(result))
         self.totals["done" if isinstance(result, bytes) else "failed"] += 1
-        self.options.listener.advance(reused=False)
+        if not self.job.reports_progress:
+            self.options.listener.advance(reused=False)
         return result if isinstance(result, bytes) else None
