@@ -1,6 +1,8 @@
 """`clef score` beside Cloudflare's head, and beside sysone's."""
 
+import io
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -8,7 +10,19 @@ from pathlib import Path
 import numpy as np
 
 import clef_cli
-from tests.bench.timing import CLEF, PEER, drop_from_cache, header, once, peak_rate, row, timed
+from tests.bench.timing import (
+    CLEF,
+    ONNX_PEER,
+    PEER,
+    drop_from_cache,
+    first_release,
+    has_bfloat16,
+    header,
+    once,
+    peak_rate,
+    row,
+    timed,
+)
 from tests.support.workloads import FLASH, TICKET, WORKLOADS, bfloat16_bits, save_tensors, write_model, write_records
 
 VOCABULARY = 32_768
@@ -65,28 +79,48 @@ def largest_error(ours, theirs):
     )
 
 
+def peer_commands(model, records):
+    graph = once(model / "onnx", lambda to: timed([*ONNX_PEER, "export", model, to / "head.onnx"])) / "head.onnx"
+    commands = {"ONNX Runtime": [*ONNX_PEER, "run", model, graph, records]}
+    for dtype in ("float32", "bfloat16")[: 1 + has_bfloat16()]:
+        commands[f"PyTorch {dtype}"] = [*PEER, "release", model, records, dtype]
+    return commands
+
+
 def table(data, seed, workloads, peers):
-    rate = peak_rate()
+    rate, names = peak_rate(), ["ONNX Runtime", "PyTorch float32", "PyTorch bfloat16"]
     print(f"\nPeak float32 rate: {rate / 1e9:.0f} GFLOP/s")
-    columns = "Records/s", "Floor (s)", "Over floor", "Target (s)", "Peak MB", "Logit error"
-    header("Workload", "clef (s)", "float32 peer", "bfloat16 peer", *columns)
+    columns = "Fastest peer", "0.1.0 (s)", "Records/s", "Floor (s)", "1.3 x floor + 0.4", "Peak MB", "Logit error"
+    header("Workload", "clef (s)", *names, *columns)
     for name, (config, *rest) in workloads.items():
         model, records = prepare(data, seed, name, config, *rest)
         lines = records.read_text().splitlines(keepends=True)
         floor = 2 * sum(multiply_adds(config, json.loads(line)) for line in lines) / rate
-        ours = timed([*CLEF, "score", records, "--model", model], repeats=REPEATS)
-        theirs, error = ["", ""], ""
+        ours, earlier = alternating([CLEF, first_release(data)], ["score", records, "--model", model])
+        seconds, lead, error = {}, "", ""
         if peers:
-            seconds = [timed([*PEER, "release", model, records, dtype]).seconds for dtype in ("float32", "bfloat16")]
-            theirs = [f"{peer:.1f} s, {peer / ours.seconds:.1f}x" for peer in seconds]
+            seconds = {peer: timed(command).seconds for peer, command in peer_commands(model, records).items()}
+            lead = f"{min(seconds.values()) / ours.seconds:.1f}x"
             (first := records.with_name("first.jsonl")).write_text("".join(lines[:CHECKED_RECORDS]))
             error = f"{largest_error(ours.output, timed([*PEER, 'release', model, first, 'float64']).output):.1e}"
-        figures = f"{floor:.2f}", f"{ours.seconds / floor:.2f}", f"{1.3 * floor + 0.4:.2f}", f"{ours.megabytes:.0f}"
-        row(name, f"{ours.seconds:.2f}", *theirs, f"{len(lines) / ours.seconds:,.1f}", *figures, error)
+        theirs = [f"{seconds[peer]:.1f}" if peer in seconds else "" for peer in names]
+        figures = (
+            f"{len(lines) / ours.seconds:,.1f}",
+            f"{floor:.2f}",
+            f"{1.3 * floor + 0.4:.2f}",
+            f"{ours.megabytes:.0f}",
+        )
+        row(name, f"{ours.seconds:.2f}", *theirs, lead, f"{earlier.seconds:.2f}", *figures, error)
+
+
+def alternating(programs, arguments):
+    """Each program's best timing. They take turns, so that a slow minute hurts them alike."""
+    rounds = [[timed([*program, *arguments]) for program in programs] for _ in range(REPEATS)]
+    return [min(timings) for timings in zip(*rounds, strict=True)]
 
 
 def six(data, seed, peers):
-    """The six workloads that the targets are set on."""
+    """Six workloads on a head of a release's size."""
     table(data, seed, SIX, peers)
 
 
@@ -118,6 +152,11 @@ def scaling(data, seed, _peers):
     def score(path, *flags, **options):
         return timed([*CLEF, "score", path, "--model", model, *flags], **{"repeats": REPEATS} | options)
 
+    def trace(path, *flags):
+        return timed([*CLEF, "trace", path, "--model", model, *flags], repeats=2)
+
+    small, tiny = prepare(data, seed + 1, "20,000 tiny, small head", *VARIED["20,000 tiny, small head"])
+    (some := records.with_name("some.jsonl")).write_text("".join(json.dumps(one) + "\n" for one in rows[:32]))
     header("Case", "Seconds", "Peak MB")
     cases = {
         "typical": lambda: score(records),
@@ -133,6 +172,12 @@ def scaling(data, seed, _peers):
         "one, with a table of 2 GB": lambda: score(one, "--lm-head", table),
         "one, one core": lambda: score(one, cores=1),
         f"one record of {len(json.loads(huge.read_text())['input_ids']):,} tokens, 255 options": lambda: score(huge),
+        "20,000 tiny, small head": lambda: timed([*CLEF, "score", tiny, "--model", small], repeats=REPEATS),
+        "20,000 tiny, one core": lambda: timed([*CLEF, "score", tiny, "--model", small], repeats=REPEATS, cores=1),
+        "clef trace -o, one record": lambda: trace(one, "-o", data / "stages"),
+        "clef trace --against, one record": lambda: trace(one, "--against", data / "stages"),
+        "clef trace -o, 32 typical records": lambda: trace(some, "-o", data / "stages"),
+        "clef trace --against, 32 typical records": lambda: trace(some, "--against", data / "stages"),
         "clef inspect": lambda: timed([*CLEF, "inspect", model], repeats=REPEATS),
         "clef --help": lambda: timed([*CLEF, "--help"], repeats=10),
         "python -c pass": lambda: timed([sys.executable, "-c", "pass"], repeats=10),
@@ -149,7 +194,22 @@ def scaling(data, seed, _peers):
             start = time.perf_counter()
             list(clef_cli.score(source, loaded))
             times.append(time.perf_counter() - start)
-        row(f"Python API, model loaded: {name}", f"{min(times):.2f}", "")
+        row(f"Python API, model loaded: {name}", f"{min(times):.3f}", "")
+    row("One record through an open pipe", f"{pipe_latency(model, records.parent, rows[0]):.3f}", "")
+
+
+def pipe_latency(model, folder, record):
+    """From writing a record to `clef score -` until its answer comes."""
+    command, times = [*CLEF, "score", "-", "--model", model, "--hidden-dir", folder], []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        answers = io.BufferedReader(process.stdout)
+        for number in range(1 + REPEATS):
+            start = time.perf_counter()
+            process.stdin.write(json.dumps(record | {"id": number}).encode() + b"\n")
+            answers.readline()
+            times.append(time.perf_counter() - start)
+        process.stdin.close()
+    return min(times)
 
 
 def compact(data, seed, _peers):

@@ -1,5 +1,6 @@
 """Timing a process, and describing the machine."""
 
+import compileall
 import os
 import platform
 import subprocess
@@ -14,6 +15,8 @@ from threadpoolctl import threadpool_info
 
 CLEF = [str(Path(sys.executable).with_name("clef"))]
 PEER = [sys.executable, "-m", "tests.support.peers"]
+ONNX_PEER = [sys.executable, "-m", "tests.support.onnx_peer"]
+FIRST_RELEASE = "df10f19"  # 0.1.0
 
 # A child's peak memory starts from its parent's, so a bare interpreter starts the command and measures it.
 _MEASURE = """
@@ -43,6 +46,22 @@ def timed(command, *, repeats=1, cores=None, before=lambda: None):
             output.seek(0)
             timings.append(Timing(*map(float, figures.read().split()), output.read()))
     return min(timings)
+
+
+def first_release(data):
+    """The command of clef 0.1.0, from this clone's history."""
+
+    def export(folder):
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE, "clef_cli"], capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        compileall.compile_dir(folder, quiet=1)
+
+    return ["/usr/bin/env", f"PYTHONPATH={once(data / FIRST_RELEASE, export).absolute()}", *CLEF]
+
+
+def has_bfloat16():
+    """Whether the processor has bfloat16 instructions. Without them PyTorch emulates it, and is no peer."""
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
 
 
 def peak_rate():
