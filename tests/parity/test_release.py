@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 import clef_cli
 from tests.support.cases import HARD_STATES, random_case
@@ -46,3 +48,26 @@ def test_hard_states_on_a_release_sized_head(flash, tmp_path, name):
 def test_random_configs_and_schemas(tmp_path, seed):
     records = random_case(tmp_path, seed)
     assert_logits(clef_cli.score(records), release_logits(tmp_path / "model", records))
+
+
+def test_with_sharp_attention_a_right_port_passes_the_suggested_gate(tmp_path):
+    """Query and key weights five times as large, where float32 itself is no longer within 5e-5."""
+    write_model(tmp_path, FLASH, VOCABULARY, np.random.default_rng(0))
+    tensors = load_file(tmp_path / "joint_head.safetensors")
+    for name in (name for name in tensors if name.endswith("in_proj_weight")):
+        tensors[name] = torch.cat([5 * tensors[name][: 2 * FLASH["width"]], tensors[name][2 * FLASH["width"] :]])
+    save_file(tensors, tmp_path / "joint_head.safetensors")
+    records = write_records(
+        tmp_path, [(4, (100, 500), TICKET)], FLASH["hidden_size"], VOCABULARY, np.random.default_rng(1)
+    )
+    predictions = list(clef_cli.score(records))
+    for dtype in ("float32", "float64"):
+        assert_logits(predictions, release_logits(tmp_path, records, dtype), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_record_may_hold_torch_tensors(case, dtype):
+    hidden = torch.from_numpy(case.hidden).to(dtype)[None].requires_grad_()  # the golden states are bfloat16 values
+    ids = torch.tensor([case.record["input_ids"]])
+    record = case.record | {"hidden": hidden, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    assert_logits(clef_cli.score([record], case.model), case.expected)

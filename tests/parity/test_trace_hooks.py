@@ -142,7 +142,6 @@ def traced(request, tmp_path_factory):
 def test_the_unchanged_head_passes_every_stage(traced, tmp_path):
     trace, records = traced
     result = trace(lambda _: None, tmp_path)
-    print(max(stage["relative_error"] for stage in result["stages"]))
     assert (result["first_divergent"], result["not_dumped"]) == (None, [])
     clef("trace", records, "--against", tmp_path, "--report", tmp_path / "report.html")
     assert "Error by stage" in (tmp_path / "report.html").read_text()
@@ -152,7 +151,6 @@ def test_the_unchanged_head_passes_every_stage(traced, tmp_path):
 def test_a_planted_bug_is_named_at_its_first_stage(traced, tmp_path, plant):
     (trace, _), (first, without_integers) = traced, BUGS[plant]
     result = trace(plant, tmp_path)
-    print([stage["relative_error"] for stage in result["stages"] if not stage["passed"]][:1])
     assert result["first_divergent"] == first
     if without_integers:
         assert (
