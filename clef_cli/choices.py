@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-By = Literal["overall", "type", "category", "question"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 HalfFloat = Literal["bfloat16", "float16"]
 Join = Literal["id", "order"]

@@ -1,100 +1,123 @@
-"""Reading JSON and JSON Lines, from a file, a pipe or Python objects."""
+"""The rows of any source: JSON Lines, one JSON document, a folder of documents, a spreadsheet, or Python objects."""
 
 import codecs
-import json
 import os
-import sys
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, compress, count, islice, repeat
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, NoReturn
-
-import orjson
+from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, at, os_errors, printable, show
+from clef_cli.files import spreadsheets
+from clef_cli.files.json_text import LFS_POINTER, Parser, check_writable, parse, parse_exactly, parse_quickly
+from clef_cli.files.sources import (
+    AS_LINES,
+    MAX_BYTES,
+    OVER_THE_LIMIT,
+    STDIN,
+    Fields,
+    PathLike,
+    Piece,
+    Source,
+    check_path,
+    is_folder,
+    names_descriptor,
+    open_source,
+    read_pieces,
+    regular_file,
+    source_name,
+)
 
-PathLike = str | os.PathLike[str]
-Fields = Mapping[str, Any]
-Source = PathLike | Iterable[Fields]
-Parser = Callable[[bytes], Any]
+__all__ = [
+    "LFS_POINTER",
+    "STDIN",
+    "Fields",
+    "Parser",
+    "PathLike",
+    "Source",
+    "check_path",
+    "names_descriptor",
+    "parse",
+    "parse_exactly",
+    "regular_file",
+    "source_name",
+]
 
-STDIN = "-"
-MAX_LINE_BYTES = 64 << 20
-LFS_POINTER = b"version https://git-lfs"
-
-_LONG_LINE_BYTES = 8 << 20  # orjson reserves many times a text's size, and crashes if that is refused
-
-
-def parse(text: bytes) -> Any:
-    """One JSON value. A key that is given twice is an error."""
-    with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-        value = orjson.loads(text)
-        if orjson.dumps(value).count(b":") == text.count(b":"):  # a dropped key takes its colon with it
-            return value
-    return parse_exactly(text)
-
-
-def parse_exactly(text: bytes) -> Any:
-    """`parse` through Python's own `json`, which keeps big integers and words its errors better."""
-    try:
-        decoded = text.decode()
-        value = json.loads(decoded, object_pairs_hook=_distinct_keys, parse_constant=_refuse_constant)
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-    except UnicodeDecodeError:
-        raise ClefError("the text is not UTF-8; it may be UTF-16, or compressed. Save it as plain UTF-8.") from None
-    except UnicodeEncodeError:
-        raise ClefError("a string holds half of a surrogate pair, which is not valid Unicode.") from None
-    except json.JSONDecodeError as error:
-        raise ClefError(_syntax_problem(text, error)) from None
-    except ValueError:
-        raise ClefError("a number is too large to be read.") from None
-    except RecursionError:
-        raise ClefError("the JSON is nested too deeply.") from None
-    return value
+TABLE_ROW = "row"  # the unit of a spreadsheet, in which every value is text
 
 
 class Row(NamedTuple):
-    """One record's worth of a source. It is parsed on request, so that a bad line can be skipped."""
+    """One row of a source. It is parsed on request, so that a bad line can be skipped."""
 
     source: str
     unit: str  # what `number` counts
     number: int
-    content: Any  # a line's bytes, or a value that is already parsed
+    content: Any  # a line's or a file's bytes, or a value that is already parsed
     key: str | None = None  # the id that a folder, or an object keyed by id, gives it
 
     @property
     def place(self) -> tuple[str, str]:
-        return self.source, f"{self.unit} {self.number}"
+        return self.source, f"file {self.key}.json" if self.unit == "file" else f"{self.unit} {self.number}"
 
     def fields(self, parser: Parser = parse) -> Fields:
-        value = self.content
-        if self.unit == "line":
-            value = parser(value) if len(value) < _LONG_LINE_BYTES else parse_exactly(value)
+        value = parser(self.content) if isinstance(self.content, bytes) else self.content
         if isinstance(value, dict | Mapping):
             return value
         raise ClefError(f"expected a JSON object, found {show(value)}.")
 
 
+class Chunk(NamedTuple):
+    """Consecutive rows, which are parsed together for speed."""
+
+    source: str
+    unit: str
+    numbers: Sequence[int]
+    contents: Sequence[Any]
+    keys: Sequence[str] | None = None
+
+    def rows(self) -> Iterator[Row]:
+        return map(Row, repeat(self.source), repeat(self.unit), self.numbers, self.contents, self.keys or repeat(None))
+
+    def fields(self, parser: Parser = parse) -> Sequence[Fields]:
+        if self.unit == TABLE_ROW:
+            return self.contents
+        values = parse_quickly(self.contents) if self.unit == "line" and parser is parse else self.contents
+        if values is not None and set(map(type, values)) == {dict}:
+            return values
+        parsed = []
+        for row in self.rows():
+            try:
+                parsed.append(row.fields(parser))
+            except ClefError as error:
+                raise error.at(*row.place) from None
+        return parsed
+
+
 def read_rows(source: Source, role: str, parser: Parser = parse) -> Iterator[Row]:
-    """The rows of JSON Lines, of a file that holds one JSON array, or of an iterable of dicts."""
+    """The rows one by one, each as soon as it arrives. `role` names a source that has no name."""
+    for chunk in read_chunks(source, role, parser):
+        yield from chunk.rows()
+
+
+def read_chunks(
+    source: Source, role: str, parser: Parser = parse, *, size: int = 1, piped_tables: bool = False
+) -> Iterator[Chunk]:
+    """The rows, `size` at a time; lines come as many as have arrived.
+
+    A spreadsheet is known by its suffix or, with `piped_tables`, by a first line that is not JSON.
+    """
     name = source_name(source, role)
     if not isinstance(source, str | os.PathLike):
-        if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
             raise ClefError(f"expected a path or a list of dicts, found a {type(source).__name__}.", name)
-        yield from (Row(name, "item", number, value) for number, value in enumerate(source, 1))
-        return
-    with os_errors("read", name), _open(source) as file:
-        lines = _lines(file, name)
-        first = next(lines, None)
-        if first is not None and first.content.startswith(b"["):
-            with at(name):
-                items = parser(b"\n" * (first.number - 1) + first.content + b"\n" + file.read())
-            yield from (Row(name, "item", number, value) for number, value in enumerate(items, 1))
-        elif first is not None:
-            yield first
-            yield from lines
+        items = source.to_dict("records") if hasattr(source, "iloc") and hasattr(source, "to_dict") else source
+        yield from chunked(name, "item", zip(count(1), items), size)
+    elif is_folder(source):
+        with os_errors("read", name):
+            yield from _folder(Path(source), name, size)
+    else:
+        with os_errors("read", name), open_source(source) as file, at(name):
+            yield from _file(read_pieces(file), name, Path(source).suffix.lower(), parser, size, piped_tables)
 
 
 def read_object(source: PathLike | Fields, role: str, parser: Parser = parse) -> Fields:
@@ -102,78 +125,73 @@ def read_object(source: PathLike | Fields, role: str, parser: Parser = parse) ->
     if isinstance(source, Mapping):
         return source
     name = source_name(source, role)
-    with os_errors("read", name), _open(source) as file:
-        text = file.read(MAX_LINE_BYTES + 1).removeprefix(codecs.BOM_UTF8)
+    with os_errors("read", name):
+        text = _whole(source, name)
     with at(name):
-        if len(text) > MAX_LINE_BYTES:
-            raise ClefError(f"the file is over the limit of {MAX_LINE_BYTES >> 20} MiB for {role}.")
-        return Row(name, "line", 1, text).fields(parser)
-
-
-def check_path(path: Any, what: str) -> PathLike:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-        raise ClefError(f"expected the path of {what}, found {show(path)}.")
-    return path
-
-
-def source_name(source: object, role: str) -> str:
-    """What messages call a source."""
-    if not isinstance(source, str | os.PathLike):
-        return role
-    return "standard input" if source == STDIN else printable(os.fspath(source))
-
-
-def regular_file(source: object) -> Path | None:
-    """The path of a source that can be read twice and has a folder: not a pipe, and not /dev/stdin."""
-    if not isinstance(source, str | os.PathLike) or source == STDIN or names_descriptor(source):
-        return None
-    return Path(source) if os.path.isfile(source) else None  # noqa: PTH113 (Path.is_file raises on a long name)
-
-
-def names_descriptor(path: PathLike) -> bool:
-    """Whether `path` stands for something that the shell has opened."""
-    return os.fspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
-
-
-def _open(path: PathLike) -> AbstractContextManager[BinaryIO]:
-    if path != STDIN:
-        return Path(check_path(path, "a file")).open("rb", buffering=1 << 16)
-    if sys.stdin is None:
-        raise ClefError("standard input is closed.")
-    return nullcontext(sys.stdin.buffer)
-
-
-def _lines(file: BinaryIO, name: str) -> Iterator[Row]:
-    for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 2), b""), 1):
-        if len(line) > MAX_LINE_BYTES and len(line.rstrip(b"\r\n")) > MAX_LINE_BYTES:
-            raise ClefError(f"the line is over the limit of {MAX_LINE_BYTES >> 20} MiB.", name, f"line {number}")
-        if text := line.removeprefix(codecs.BOM_UTF8).strip():  # on every line, as files get concatenated
-            yield Row(name, "line", number, text)
-
-
-def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ClefError(f"the key {show(key)} is given twice in one object.")
+        fields = Row(name, "line", 1, text).fields(parser)
+        check_writable(fields, "the file")
     return fields
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ClefError(f"found {name}, which is not a finite number and not JSON.")
+def chunked(name: str, unit: str, rows: Iterator[tuple[Any, ...]], size: int) -> Iterator[Chunk]:
+    """Chunks from rows that are a number and a content, and maybe a key."""
+    while some := list(islice(rows, size)):
+        numbers, contents, *keys = zip(*some, strict=True)
+        yield Chunk(name, unit, numbers, contents, *keys)
 
 
-def _syntax_problem(text: bytes, error: json.JSONDecodeError) -> str:
-    if b"\0" in text:
-        return "the text is not UTF-8; it may be UTF-16, or binary. Save it as plain UTF-8."
-    if text.startswith(LFS_POINTER):
-        return "this is a Git LFS pointer, not the file itself. Run `git lfs pull`."
-    if text == b"{":
-        return "an object runs over several lines. JSON Lines needs one object a line; `jq -c .` writes that."
-    if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
-        return "the JSON ends too soon. Was the file cut off, or does an object run over several lines?"
-    where = f"line {error.lineno}, column {error.colno}" if b"\n" in text else f"column {error.colno}"
-    if error.msg == "Extra data":
-        return f"a second JSON value starts at {where}. JSON Lines has one a line, with lines ending in LF or CRLF."
-    found = error.doc[error.pos : error.pos + 20]
-    return f"invalid JSON at {where}: {error.msg.removesuffix(' at').lower()}, found {show(found)}."
+def _folder(folder: Path, name: str, size: int) -> Iterator[Chunk]:
+    paths = [path for path in folder.iterdir() if path.suffix == ".json" and not path.name.startswith(".")]
+    if not paths:
+        raise ClefError("it is a folder with no .json file. Name a file in it, or a folder with a file a record.", name)
+    paths.sort(key=lambda path: (len(path.name), path.name))  # 2.json comes before 10.json
+    texts = (_whole(path, printable(str(path))) for path in paths)
+    return chunked(name, "file", zip(count(1), texts, (printable(path.stem) for path in paths)), size)
+
+
+def _whole(path: PathLike, name: str) -> bytes:
+    with open_source(path) as file:
+        text = file.read(1 << 16)
+        text += file.read(MAX_BYTES) if len(text) == 1 << 16 else b""  # `read` reserves all that it is asked for
+    if len(text) > MAX_BYTES:
+        raise ClefError(f"the file {OVER_THE_LIMIT}.", name)
+    return text.removeprefix(codecs.BOM_UTF8)
+
+
+def _file(
+    pieces: Iterator[Piece], name: str, suffix: str, parser: Parser, size: int, piped_tables: bool
+) -> Iterator[Chunk]:
+    start = next(((number, text) for number, text in pieces if text.removeprefix(codecs.BOM_UTF8).strip()), None)
+    if start is None:
+        return
+    first = start[1].removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
+    pieces = chain([start], pieces)
+    unnamed = piped_tables and not suffix.startswith(".json")
+    if suffix in spreadsheets.SUFFIXES or (unnamed and _is_header(first)):
+        yield from (Chunk(name, TABLE_ROW, *rows) for rows in spreadsheets.read_cells(pieces, size))
+    elif first.startswith(b"[") or first == b"{" or (suffix == ".json" and first.endswith((b",", b"[", b"{"))):
+        value = parser(_document(pieces, start[0]))
+        yield from chunked(name, "item", enumerate(value if isinstance(value, list) else [value], 1), size)
+    else:
+        yield from filter(lambda chunk: chunk.contents, (_lines(name, *piece) for piece in pieces))
+
+
+def _is_header(line: bytes) -> bool:
+    return not line.startswith((b"{", b"[")) and any(mark in line for mark in spreadsheets.DELIMITERS.encode())
+
+
+def _document(pieces: Iterator[Piece], first_line: int) -> bytes:
+    text = bytearray(b"\n" * (first_line - 1))  # so that errors name the right line
+    for _, lines in pieces:
+        text += lines.removeprefix(codecs.BOM_UTF8)
+        if len(text) > MAX_BYTES:
+            raise ClefError(f"the JSON document {OVER_THE_LIMIT}. {AS_LINES}")
+    return bytes(text)
+
+
+def _lines(name: str, first: int, text: bytes) -> Chunk:
+    lines = text.split(b"\n")
+    if not text.isascii():  # any line may start with a mark, as files get concatenated
+        lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
+    lines = list(map(bytes.strip, lines))
+    return Chunk(name, "line", list(compress(count(first), lines)), list(filter(None, lines)))

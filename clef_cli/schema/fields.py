@@ -1,6 +1,7 @@
 """Reading single fields of a row."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -37,11 +38,24 @@ def record_id(fields: Fields) -> RecordId | None:
     if "record_id" in fields:  # 17 and "17" agree
         pick({key: str(fields[key]) for key in ("id", "record_id") if fields.get(key) is not None}, "id", "record_id")
         value = fields["record_id"] if value is None else value
-    if value is None or isinstance(value, str):
-        return value
+    return None if value is None else checked_id(value)
+
+
+def checked_id(value: Any) -> RecordId:
+    if isinstance(value, str):
+        return checked_text(value, "'id'")
     if isinstance(value, Integral) and not isinstance(value, bool) and -(1 << 63) <= int(value) < 1 << 64:
         return int(value)
     raise ClefError(f"'id' must be a string or a 64-bit integer, found {show(value)}.")
+
+
+def checked_text(text: str, what: str) -> str:
+    """Python's strings may hold what no file can."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ClefError(f"{what} holds half of a surrogate pair, which is not valid Unicode.") from None
+    return text
 
 
 class SeenIds:
@@ -67,6 +81,11 @@ def decoded(value: Any, parser: Parser = parse) -> Any:
     return value
 
 
+def loose(text: str) -> str:
+    """Text without regard to case, outer spaces, or how its accents are encoded."""
+    return unicodedata.normalize("NFC", text).strip().casefold()
+
+
 def mapping(value: Any, what: str) -> Fields:
     if isinstance(value, dict | Mapping):
         return value
@@ -78,6 +97,13 @@ def is_number(value: Any) -> bool:
     if isinstance(value, int):
         return not isinstance(value, bool) and value.bit_length() < 1024
     return isinstance(value, float | Real) and math.isfinite(value)
+
+
+def is_blank(value: Any) -> bool:
+    """Whether `value` is one of the ways in which files and data frames write "nothing"."""
+    if isinstance(value, str):
+        return value.strip() in ("", "NaN", "nan")
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def is_whole(value: Any) -> bool:

@@ -1,168 +1,171 @@
-"""The labels of one row, in every form that data sets have."""
+"""The labels of some rows, in every form that data sets have."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-import orjson
+from clef_cli.errors import ClefError, option, show, suggest
+from clef_cli.schema.catalog import DefinitionReader, Definitions, level_texts
+from clef_cli.schema.fields import decoded, is_blank, loose
+from clef_cli.schema.frames import ABSENT, QUESTION, Frame, Values
+from clef_cli.schema.questions import NOUL_WORDS, name
+from clef_cli.schema.roles import ROLES, Roles
+from clef_cli.schema.targets import WRAPPERS
+from clef_cli.schema.values import are_texts, as_text
 
-from clef_cli.errors import ClefError, at, show, show_all, suggest
-from clef_cli.files.rows import Fields, PathLike, read_object, source_name
-from clef_cli.schema.fields import decoded, mapping, plain
-from clef_cli.schema.questions import (
-    NOUL_OPTIONS,
-    Question,
-    default_options,
-    name,
-    record_question_id,
-    record_question_type,
-    type_name,
-)
+__all__ = ["level_texts"]
 
-LABEL_FIELDS = ("expected", "labels", "gold")
+LABEL_FIELDS = ROLES["label"]
+
+ByQuestion = Mapping[Any, Any]  # the key None stands for a question that the row does not name
 
 
-class Definition(NamedTuple):
-    """What a row or a catalog says about a question. Any part may be missing."""
+@dataclass
+class Known:
+    """What the predictions or a catalog have shown. It tells labels by question from weights by option."""
 
-    type: str | None = None
-    options: tuple[str, ...] | None = None
-    levels: tuple[str, ...] = ()  # a score's texts
-
-    def check(self, question: Question) -> None:
-        """Refuse a predicted question that is not the one defined."""
-        if self.type not in (None, question.type):
-            raise ClefError(f"it is a {self.type} question here, but a {question.type} question in the predictions.")
-        if self.options is not None and set(self.options) != set(question.options):
-            raise ClefError(
-                f"its options are {show_all(self.options)} here, but {show_all(question.options)} in the predictions."
-            )
+    questions: set[Any] = field(default_factory=set)
+    options: set[Any] = field(default_factory=lambda: set(NOUL_WORDS))
 
 
-Definitions = dict[str, Definition]
-UNDEFINED = Definition()
+class RowLabels(NamedTuple):
+    """For each row, by question id."""
 
-
-class LabelRow(NamedTuple):
-    category: str | None
-    definitions: Definitions  # of the questions that the row lists or labels
-    labels: dict[str, Any]  # never None
+    labels: list[ByQuestion | None]  # None for a row that has no field for labels; a label may be None or blank
+    definitions: list[Definitions | None] | None  # of the questions that a row lists; `labels` has the same keys
+    unsaid: list[int]  # the rows that have no field for labels, not even a null one
 
 
 class LabelReader:
-    """Reads rows. Most repeat the same definitions, so each question's latest is remembered."""
+    """Reads one file's labels."""
 
-    def __init__(self, catalog: Definitions | None = None) -> None:
-        self._catalog = catalog
-        self._latest: dict[str, tuple[Any, Definition]] = {}
+    def __init__(self, roles: Roles, known: Known, *, by_column: bool) -> None:
+        """With `by_column`, a column that is named after a question is its label."""
+        self.roles, self.known, self.by_column = roles, known, by_column
+        self._definitions = DefinitionReader()
 
-    def __call__(self, fields: Fields) -> LabelRow:
-        listed = decoded(fields.get("questions"))
-        definitions, labels = ({}, {}) if listed is None else self._definitions(listed)
-        for form in LABEL_FIELDS:
-            if (given := fields.get(form)) is None:
-                continue
-            for key, label in mapping(decoded(given), f"'{form}'").items():
-                if label is None:
-                    continue
-                identifier = str(key)
-                if identifier in labels:
-                    raise ClefError("there are two labels; give exactly one.", f"question {show(key)}")
-                if listed is None:
-                    definitions[identifier] = self._from_catalog(identifier)
-                elif identifier not in definitions:
-                    hint = suggest(identifier, definitions)
-                    raise ClefError(f"'{form}' labels {show(key)}, which is not among the row's questions.{hint}")
-                labels[identifier] = decoded(label) if form == "gold" else label
-        category = fields.get("category")
-        return LabelRow(None if category is None else _category(category), definitions, labels)
+    def __call__(self, frame: Frame, questions: Values | None = None, more: Values | None = None) -> RowLabels:
+        """`questions` are those that flat rows name, and `more` are labels that were found inside answers."""
+        definitions, forms = self._listed(frame)
+        names = self.roles.names(frame, "label")
+        if "label" in self.roles.chosen:
+            forms = []
+        elif forms and names == ["label"]:
+            names = []
+        else:
+            _check_spelling(frame)
+        forms += [self._field(frame, label_name, questions) for label_name in names]
+        forms += self._columns(frame, has_others=bool(forms or definitions))
+        forms = forms or [more or [None] * len(frame)]
+        labels = forms[0] if len(forms) == 1 else frame.each(_merged, *forms)
+        unsaid = [index for index, row in enumerate(labels) if row is None]
+        return RowLabels(frame.each(_listing, labels, definitions) if definitions else labels, definitions, unsaid)
 
-    def _definitions(self, listed: Any) -> tuple[Definitions, dict[str, Any]]:
-        """The definitions of a `questions` field, and the labels inside them."""
-        definitions, labels = {}, {}
-        for key, given in (
-            _by_id(listed) if isinstance(listed, list | tuple) else mapping(listed, "'questions'")
-        ).items():
-            identifier = str(key)
-            if given is None:  # a data set's column that this row doesn't use
-                continue
-            try:
-                given = given if type(given) is dict else mapping(decoded(given), "a question")
-                definitions[identifier] = self._definition(identifier, given.get("type"), given.get("criteria"))
-            except ClefError as error:
-                raise error.at(f"question {show(key)}") from None
-            if (label := given.get("label")) is not None:
-                labels[identifier] = label
-        return definitions, labels
+    def _listed(self, frame: Frame) -> tuple[Values | None, list[Values]]:
+        """The definitions in the rows' `questions`, and the labels inside them if there are any."""
+        listed = frame.column("questions")
+        if listed is None:
+            return None, []
+        read = frame.each(lambda value: (None, None) if value is None else self._definitions(value), listed)
+        inside = [labels or None for _, labels in read]
+        return [definitions for definitions, _ in read], [inside] if any(inside) else []
 
-    def _definition(self, identifier: str, kind: Any, criteria: Any) -> Definition:
-        if kind is None and criteria is None:
-            return self._from_catalog(identifier)
-        if type(criteria) not in (list, dict, type(None)):
-            criteria = decoded(plain(criteria))
-        key = kind, type(criteria), tuple(criteria) if isinstance(criteria, list | dict) else criteria
-        latest = self._latest.get(identifier)
-        if latest is not None and latest[0] == key:
-            return latest[1]
-        definition = define(identifier, kind, criteria)
-        if kind == "noul" or all(type(part) is str for part in criteria or ()):  # else 1 would pass for true
-            self._latest[identifier] = key, definition
-        return definition
+    def _field(self, frame: Frame, label_name: str, questions: Values | None) -> Values:
+        values = frame.objects(frame.get(label_name) or [None] * len(frame))
+        questions = questions or [None] * len(frame)
+        if set(map(type, values)) <= {str, int, float, bool}:
+            return [{question: label} for question, label in zip(questions, values, strict=True)]
+        return frame.each(partial(self._by_question, label_name), values, questions, frame.has(label_name))
 
-    def _from_catalog(self, identifier: str) -> Definition:
-        if self._catalog is None:
-            return UNDEFINED
-        if identifier not in self._catalog:
-            hint = suggest(identifier, self._catalog)
-            raise ClefError(f"the question {show(identifier)} is not in the --questions catalog.{hint}")
-        return self._catalog[identifier]
+    def _by_question(self, label_name: str, value: Any, question: str | None, has_field: bool) -> ByQuestion | None:
+        if value is None:
+            return {} if has_field else None
+        if not isinstance(value, dict | Mapping):
+            return {question: value}
+        if self.known.questions.isdisjoint(value) and (
+            question is not None or not WRAPPERS.isdisjoint(value) or not self.known.options.isdisjoint(value)
+        ):
+            return {question: value}
+        if label_name == "gold" and any(type(label) is str and label.startswith("{") for label in value.values()):
+            return {key: decoded(label) for key, label in value.items()}
+        return value
 
-
-def read_catalog(source: PathLike | Fields) -> Definitions:
-    """An object of definitions by question id, bare or under `questions` as in a request."""
-    fields = read_object(source, "a question catalog")
-    inner = fields.get("questions")
-    wrapped = isinstance(inner, Mapping) and not isinstance(inner.get("type"), str)
-    with at(source_name(source, "questions")):
-        return LabelReader()({"questions": inner if wrapped else fields}).definitions
+    def _columns(self, frame: Frame, has_others: bool) -> list[Values]:
+        """The labels in a family of columns, or in columns that are named after questions."""
+        pattern, known = self.roles.chosen.get("label"), self.known.questions
+        if pattern is not None:
+            found = self.roles.questions_in(frame, ["label"], known) if QUESTION in pattern else []
+        elif self.by_column and (frame.is_table or not has_others):
+            pattern, found = QUESTION, frame.among(known)
+        else:
+            return []
+        columns = {q: values for q in found if (values := frame.about(q).get(pattern, ABSENT)) is not None}
+        rows = zip(*map(frame.objects, columns.values()), strict=True)
+        labels = ({q: label for q, label in zip(columns, row, strict=True) if label is not ABSENT} for row in rows)
+        return [[row or None for row in labels]] if columns else []
 
 
-def define(identifier: str, kind: Any, criteria: Any) -> Definition:
-    kind = type_name(kind)
-    if kind == "noul":
-        return Definition(kind, NOUL_OPTIONS)
-    if criteria is None:
-        return Definition(kind)
-    if kind == "score" and isinstance(criteria, list) and criteria:
-        return Definition(kind, default_options(kind, len(criteria)), level_texts(criteria))
-    if kind == "choice" and isinstance(criteria, list | Mapping):
-        return Definition(kind, Question.checked(identifier, kind, criteria).options)
-    shape = "a list of levels, lowest first" if kind == "score" else "a list of option ids, or an object keyed by them"
-    raise ClefError(f"a {kind} question's 'criteria' must be {shape}; found {show(criteria)}.")
+def categories(frame: Frame, roles: Roles, known: Known) -> list[str | None] | None:
+    """Each row's category. A column that is named after a question holds that question's labels instead."""
+    if "category" in known.questions and "category" in frame.read and "category" not in roles.named:
+        return None
+    values = roles.find(frame, "category")
+    if values is None or are_texts(values):
+        return values and frame.texts(values)
+    return frame.each(_category, values)
 
 
-def _by_id(listed: list[Any] | tuple[Any, ...]) -> dict[str, Fields]:
-    """A list of catalog ids, or of a record's questions, as the definitions that a request would have."""
-    questions: dict[str, Fields] = {}
-    for entry in listed:
-        identifier = record_question_id(entry) if isinstance(entry, Mapping) else name(entry, "a question id")
-        if identifier in questions:
-            raise ClefError(f"the question {show(identifier)} is listed twice.")
-        questions[identifier] = _as_definition(entry) if isinstance(entry, Mapping) else {}
-    return questions
-
-
-def _as_definition(entry: Fields) -> Fields:
-    kind, options = record_question_type(entry), plain(entry.get("option_ids"))
-    if kind == "score" and isinstance(options, list):
-        options = list(default_options(kind, len(options)))
-    return {"type": kind, "criteria": entry.get("criteria", options), "label": entry.get("label")}
-
-
-def _category(value: Any) -> str:
+def _category(value: Any) -> str | None:
     if isinstance(value, Mapping | list):
         raise ClefError(f"'category' must be a string, found {show(value)}.")
-    return str(value)
+    return str(value) if isinstance(value, int | float) and not is_blank(value) else as_text(value)
 
 
-def level_texts(levels: list[Any]) -> tuple[str, ...]:
-    return tuple(level if isinstance(level, str) else orjson.dumps(level, default=str).decode() for level in levels)
+def _check_spelling(frame: Frame) -> None:
+    """A row with 'Expected' beside a 'gold' would otherwise lose some labels without a word."""
+    for written in () if frame.is_table else frame.names:
+        if isinstance(written, str) and written not in ROLES["label"] and loose(written) in ROLES["label"]:
+            problem = f"it has {show(written)} for {show(loose(written))}. Rename it, or pass "
+            raise ClefError(
+                f"{problem}{option('field', {'label': written})}.", *frame.place(frame.has(written).index(True))
+            )
+
+
+def _merged(*forms: ByQuestion | None) -> ByQuestion | None:
+    merged = None
+    for form in forms:
+        if merged is None or form is None:
+            merged = merged if form is None else form
+        elif merged.keys().isdisjoint(form):
+            merged = {**merged, **form}
+        else:
+            given = {key: label for key, label in form.items() if not is_blank(label)}
+            if twice := [key for key in given if not is_blank(merged.get(key))]:
+                raise ClefError("there are two labels; give exactly one.", f"question {show(twice[0])}")
+            merged = {**merged, **given}
+    return merged
+
+
+def _listing(labels: ByQuestion | None, definitions: Definitions | None) -> ByQuestion | None:
+    """The label, or None, of each question that a row lists, in its order."""
+    if definitions is None:
+        return labels
+    listing = dict.fromkeys(definitions)
+    listing.update(labels or {})
+    for key in list(listing)[len(definitions) :]:
+        label = listing.pop(key)
+        identifier = next(iter(definitions)) if key is None and len(definitions) == 1 else key
+        if is_blank(label):
+            continue
+        if identifier is None:
+            raise ClefError(
+                f"the label {show(label)} names no question, and the row has several. Name the field that holds the "
+                f"labels with {option('field', {'label': 'NAME'})}, or none with {option('field', {'label': ''})}."
+            )
+        identifier = name(identifier, "a question id")
+        if identifier not in definitions:
+            hint = suggest(identifier, definitions)
+            raise ClefError(f"there is a label for {show(key)}, which is not among the row's questions.{hint}")
+        listing[identifier] = label
+    return listing

@@ -162,7 +162,8 @@ def test_the_wrong_files(files):
     assert "wrong order" in refusal("eval", labels, predictions)
     assert "`clef compare`" in refusal("eval", predictions, predictions)
     assert "`clef score`" in refusal("eval", SAMPLE / "records.jsonl", labels)
-    assert "'record_id' is null" in refusal("eval", *files([{"record_id": None, "question_id": "q", **noul(0.9)}], []))
+    nameless = [{"record_id": None, "question_id": "q", **noul(0.9)}]
+    assert "no 'id'" in refusal("eval", *files(nameless, [{"id": 1, "expected": {"q": True}}]))
 
 
 def test_two_questions_under_one_key(files):

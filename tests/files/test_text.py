@@ -17,11 +17,11 @@ SAME = {
 }
 REFUSED = {
     "a cut-off last line": (TEXT.encode()[:-9], ["line 2", "cut off"]),
-    "a pretty-printed object": (json.dumps(PREDICTIONS[0], indent=2).encode(), ["line 1", "several lines"]),
+    "pretty-printed objects": ("".join(json.dumps(row, indent=2) for row in PREDICTIONS).encode(), ["jq -c ."]),
     "UTF-16": (TEXT.encode("utf-16"), ["UTF-16"]),
     "UTF-16 without a mark": (json.dumps(PREDICTIONS[0]).encode("utf-16-le"), ["UTF-16"]),
     "Windows-1252": (TEXT.encode("cp1252"), ["line 1", "not UTF-8"]),
-    "NaN": (TEXT.replace("0.4", "NaN").encode(), ["line 2", "NaN"]),
+    "NaN": (TEXT.replace("0.4", "NaN").encode(), ["line 2", "nan"]),
     "a key given twice": (TEXT.replace('"b": 0.4', '"b": 0.1, "b": 0.4').encode(), ["line 2", "'b' is given twice"]),
     "half a surrogate pair": (TEXT.replace("r2", "\\ud800").encode(), ["line 2", "surrogate"]),
     "deep nesting": (b'{"a":' * 500_000, ["line 1", "nested"]),

@@ -1,69 +1,125 @@
-"""The forms that a line of predictions may take, brought to one."""
+"""The forms that rows of predictions may take, brought to one: a row for each answer."""
 
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain, compress, count, repeat
+from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
-from clef_cli.schema.fields import decoded, is_number, mapping, pick, plain, record_id
-from clef_cli.schema.labels import LABEL_FIELDS
-from clef_cli.schema.questions import Question, name, type_name
+from clef_cli.schema.fields import mapping, pick
+from clef_cli.schema.frames import Frame, Values
+from clef_cli.schema.questions import name
+from clef_cli.schema.roles import Roles
+from clef_cli.schema.values import are_texts
 
-ByOption = Mapping[Any, Any]
+ANSWER_ROLES = ("answer", "type", "probabilities", "logits", "options", "choice", "confidence")
+
+# A column named `error` may also say whether, or by how much, a sound answer is wrong.
+_NO_FAILURE = re.compile(r"\s*(|none|null|nan|n/?a|ok|true|false|yes|no|\[\]|\{\}|[-+.,0-9e]+)\s*", re.IGNORECASE)
 
 
-def as_response(fields: Fields) -> tuple[Fields, bool]:
-    """A row as a response with `answers`, and whether it holds just one of its record's questions."""
-    if type(fields.get("answers")) is dict:
-        return fields, False
-    if fields.get("answers") is not None:
-        return {**fields, "answers": mapping(decoded(fields["answers"]), "'answers'")}, False
-    if "result" in fields:  # Workers AI's wrapper
-        inner = fields["result"]
-        if not isinstance(inner, Mapping) or "answers" not in inner:
-            raise ClefError(f"the response has no answers; its errors are {show(fields.get('errors'))}.")
-        outer = record_id(fields)
-        return as_response(inner if outer is None else {**inner, "id": outer, "record_id": None})
-    if "question_id" in fields and fields.keys() & {"probs", "probabilities", "logits", "noul"}:
-        if record_id(fields) is None:
-            raise ClefError("'record_id' is null, so this question belongs to no record. Give the records ids.")
-        return {**fields, "answers": {name(fields["question_id"], "'question_id'"): fields}}, True
-    if fields.keys() & {"input_ids", "hidden"}:
-        raise ClefError(
-            "this is a record, not a prediction. `clef score` turns records into predictions; "
-            "or the files are in the wrong order: predictions come first, then labels."
+class AnswerRows(NamedTuple):
+    frame: Frame  # a row for each answer
+    rows: list[int]  # the row of the file's frame that each came from
+    questions: Values  # None where the row names none
+    are_flat: bool = False  # they are the file's own rows
+
+    def take(self, indices: list[int]) -> "AnswerRows":
+        if len(indices) == len(self.rows):
+            return self
+        rows, questions = [self.rows[i] for i in indices], [self.questions[i] for i in indices]
+        return AnswerRows(self.frame.take(indices), rows, questions, self.are_flat)
+
+
+def unwrapped(row: Fields) -> Fields:
+    """A row with the response inside Workers AI's `result`, which may be doubled, moved up beside its id."""
+    inner = row
+    while inner.get("answers") is None and isinstance(inner.get("result"), dict | Mapping):
+        inner = inner["result"]
+    if inner is row or "answers" not in inner:
+        return row
+    own_id = {key: row.get(key) for key in ("id", "record_id")}
+    return {**row, **inner, **(own_id if any(value is not None for value in own_id.values()) else {}), "result": None}
+
+
+def failures(frame: Frame) -> dict[int, str]:
+    """The rows that report an error, each with the words for it."""
+    columns = [errors for key in ("error", "errors") if (errors := frame.column(key))]
+    reported = (pair for errors in columns for pair in enumerate(errors) if pair[1])
+    return {row: f"failed with {show(error)}" for row, error in reported if _is_failure(error)}
+
+
+def named_questions(frame: Frame, roles: Roles) -> Values | None:
+    """The question that each flat row names."""
+    values = roles.find(frame, "question")
+    return values and frame.texts([None if isinstance(value, dict | list) else value for value in values])
+
+
+def answer_rows(frame: Frame, roles: Roles, questions: Values | None, known: Collection[str]) -> Iterator[AnswerRows]:
+    """The answers in a family of columns for each question, or else under `answers`, or else the rows themselves."""
+    everyone = list(range(len(frame)))
+    if family := roles.questions_in(frame, ANSWER_ROLES, known):
+        for question in family:
+            yield _flat(frame.about(question), roles, everyone, [question] * len(frame))
+        return
+    nested = roles.find(frame, "answers")
+    flat = everyone if nested is None else [row for row, answers in enumerate(nested) if answers is None]
+    if nested is not None and len(flat) < len(frame):
+        yield _nested(frame, frame.objects(nested))
+    if flat:
+        yield _flat(
+            frame.take(flat), roles, flat, [questions[row] for row in flat] if questions else [None] * len(flat)
         )
-    if fields.keys() & {*LABEL_FIELDS, "questions", "state"}:
-        raise ClefError(
-            "these are labels, not predictions. Are the files in the wrong order? Predictions come first, "
-            "and `clef compare` takes labels as --labels."
-        )
-    raise ClefError("a prediction needs 'answers', an object with an answer for each question.")
 
 
-def distributions(identifier: str, answer: Any) -> tuple[str, ByOption | None, ByOption | None]:
-    """An answer's type, and its probabilities and logits by option. At least one of the two is there."""
-    answer = mapping(answer, "an answer")
-    number = answer.get("noul")
-    kind = type_name(answer.get("type", None if number is None else "noul"))
-    option_ids = plain(answer.get("option_ids"))
+def _is_failure(error: Any) -> bool:
+    return isinstance(error, dict | list) or (isinstance(error, str) and not _NO_FAILURE.fullmatch(error))
 
-    def by_option(values: Any, what: str) -> ByOption | None:
-        if values is None or isinstance(values, Mapping):
-            return values
-        if not isinstance(values, list) or not isinstance(option_ids, list):
-            raise ClefError(f"'{what}' must be an object by option id, or a list beside 'option_ids': {show(values)}.")
-        if len(values) != len(option_ids):
-            raise ClefError(f"there are {len(option_ids)} option ids, but {len(values)} {what}.")
-        return dict(zip(Question.checked(identifier, kind, option_ids).options, values, strict=True))
 
-    probabilities = by_option(pick(answer, "probabilities", "probs"), "probabilities")
-    logits = by_option(plain(answer.get("logits")), "logits")
-    if probabilities is None and kind == "noul" and number is not None:
-        if not is_number(number) or not 0 <= number <= 1:
-            raise ClefError(f"'noul' is the probability of true, from 0 to 1; found {show(number)}.")
-        # Rounded, since 1 - 0.07 falls just short of a threshold of 0.93.
-        probabilities = {"true": number, "false": round(1 - number, 15) if number < 0.5 else 1 - number}
-    if probabilities is None and logits is None:
-        raise ClefError("the answer has neither 'probabilities' nor 'logits'.")
-    return kind, probabilities, logits
+def _flat(frame: Frame, roles: Roles, rows: list[int], questions: Values) -> AnswerRows:
+    def place(i: int) -> tuple[str, ...]:
+        return frame.place(i) if questions[i] is None else (*frame.place(i), f"question {show(questions[i])}")
+
+    inner = roles.find(frame, "answer")
+    inner = inner and frame.objects(inner)
+    if not inner or not any(isinstance(answer, dict | Mapping) for answer in inner):
+        return AnswerRows(replace(frame, place=place), rows, questions, are_flat=True)
+    pairs = zip(frame.rows, inner, strict=True)
+    merged = [{**row, **answer} if isinstance(answer, dict | Mapping) else row for row, answer in pairs]
+    return AnswerRows(replace(frame, rows=merged, place=place), rows, questions)
+
+
+def _nested(frame: Frame, nested: Values) -> AnswerRows:
+    if set(map(type, nested)) != {dict} or frame.is_table:
+        nested = frame.each(partial(_by_question, is_table=frame.is_table), nested)
+    rows = list(chain.from_iterable(map(repeat, count(), map(len, nested))))
+    keys, answers = list(chain.from_iterable(nested)), list(chain.from_iterable(map(dict.values, nested)))
+    found = Frame(answers, lambda i: (*frame.place(rows[i]), f"question {show(keys[i])}"), frame.is_table)
+    are_ids = are_texts(list(distinct := set(keys))) and None not in distinct
+    questions = keys if are_ids else found.each(name, keys, repeat("a question id"))
+    if set(map(type, answers)) == {dict}:
+        return AnswerRows(found, rows, questions)
+    found.rows = found.each(
+        lambda answer: {} if answer is None else mapping(answer, "an answer"), found.objects(answers)
+    )
+    return AnswerRows(found, rows, questions).take(list(compress(count(), found.rows)))
+
+
+def _by_question(answers: Any, is_table: bool) -> dict[Any, Any]:
+    if isinstance(answers, list):
+        listed = [mapping(answer, "an answer") for answer in answers]
+        keys = [name(pick(answer, "question_id", "id"), "a listed answer's 'question_id'") for answer in listed]
+        if len(set(keys)) < len(keys):
+            raise ClefError("'answers' lists a question twice.")
+        return dict(zip(keys, listed, strict=True))
+    by_question: dict[Any, Any] = {}
+    for key, value in mapping({} if answers is None else answers, "'answers'").items():
+        question, dot, rest = str(key).partition(".")
+        if is_table and dot and isinstance(value, str):  # a data frame's answers.team.probabilities.sales
+            by_question[question] = {**mapping(by_question.get(question, {}), "an answer"), rest: value}
+        else:
+            by_question[key] = value
+    return by_question

@@ -1,167 +1,141 @@
-"""Joining labels to answers: by record id, question id and option id."""
+"""Joining labels to answers, by record and question id, and finding the answers that are missing."""
 
-import hashlib
-from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import orjson
 
-from clef_cli.choices import Join, Missing
-from clef_cli.errors import ClefError, count, show, show_all, suggest
-from clef_cli.evaluation.answers import Answers, Categories
-from clef_cli.evaluation.reading.predictions import NO_ID
-from clef_cli.files.rows import Row, Source, read_rows, source_name
-from clef_cli.ragged import Doubles, Ints
-from clef_cli.schema.fields import RecordId, SeenIds, record_id, record_place
-from clef_cli.schema.labels import Definition, LabelReader, LabelRow
-from clef_cli.schema.provenance import fingerprint
-from clef_cli.schema.targets import Resolver
+from clef_cli.errors import ClefError, count, option, show_all, suggest
+from clef_cli.evaluation.reading import complaints
+from clef_cli.evaluation.reading.growing import find, first_true, pick
+from clef_cli.evaluation.reading.labelling import Labels
+from clef_cli.evaluation.reading.log_sheet import Log
+from clef_cli.evaluation.reading.numbering import Numbering
+from clef_cli.evaluation.reading.predictions import Spelling
+from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.evaluation.reading.slots import Entries, Slots
+from clef_cli.ragged import Ints, Ragged
 
-_SKIP = "Pass --missing skip to leave them out."
-
-
-@dataclass(frozen=True)
-class Labels:
-    """The labels of some of a run's answers. They fit any run that has the same rows."""
-
-    rows: Ints  # [N], the labelled answers
-    targets: Doubles  # [O], of those answers
-    categories: Categories
-    skipped: dict[str, int]
-
-    def digest(self, labelled: Answers) -> str:
-        """A hash of all that the labels say, whatever their form and order."""
-        records, record = np.unique(labelled.record, return_inverse=True)
-        questions, question = np.unique(labelled.question, return_inverse=True)
-        names = [*self.categories.names, None]
-        described = (
-            [labelled.record_ids[i] for i in records.tolist()],
-            [names[i] for i in self.categories.of_record[records].tolist()],
-            [tuple(labelled.catalog.questions[i]) for i in questions.tolist()],
-        )
-        digest = hashlib.sha256(orjson.dumps(described))
-        for column in (record.astype("<i8"), question.astype("<i8"), self.targets.astype("<f8", copy=False)):
-            digest.update(column.data)
-        return fingerprint(digest.hexdigest())
+__all__ = ["Labels"]
 
 
-def join_labels(answers: Answers, source: Source, reader: LabelReader, join: Join, missing: Missing) -> Labels:
-    joiner = _Joiner(answers, reader, join, missing)
-    for row in read_rows(source, "labels"):
-        joiner.add(row)
-    try:
-        return joiner.finish()
-    except ClefError as error:
-        raise error.at(source_name(source, "labels")) from None
+def answered_slots(log: Log, numbering: Numbering, entries: Entries | None) -> Slots:
+    """The answers that a log has."""
+    columns = log.answers.columns
+    row, spelling = columns.get("row"), columns.get("spelling")
+    question = pick([numbering.questions[spelling.question] for spelling in log.spellings], spelling)
+    record, repeat = numbering.records[log][row], numbering.repeats[log][row]
+    keys = numbering.key(record, question, repeat)
+    order = np.argsort(keys, kind="stable")
+    if (twice := first_true(np.diff(keys[order]) == 0)) is not None:
+        raise complaints.duplicate_prediction(log, row[order[twice]], row[order[twice + 1]])
+    record, question = record[order], question[order]
+    entry = np.full(len(order), -1) if entries is None else find(numbering.key(record, question), entries.keys)
+    return Slots(record, question, repeat[order], row[order], spelling[order], order, entry)
 
 
-class _Joiner:
-    def __init__(self, answers: Answers, reader: LabelReader, join: Join, missing: Missing) -> None:
-        self.answers, self.reader, self.join, self.missing = answers, reader, join, missing
-        records = len(answers.record_ids)
-        self.record_numbers = {identifier: number for number, identifier in enumerate(answers.record_ids)}
-        self.question_ids = [question.id for question in answers.catalog.questions]
-        # Indexing a memoryview gives plain integers, several times as fast as indexing an array.
-        self.first_rows = np.searchsorted(answers.record, np.arange(records + 1)).data
-        self.question, self.starts = answers.question.data, answers.layout.starts.data
+@dataclass
+class Absences:
+    """What one run lacks. An attempt is a record under one repeat, and each should answer all the record's labels."""
 
-        self.seen, self.count = SeenIds(), 0
-        self.resolvers: dict[tuple[int, Definition], Resolver] = {}
-        self.rows, self.targets = array("q"), array("d", [0]) * answers.layout.size
-        self.category_numbers: dict[str, int] = {}
-        self.category = np.full(records, -1)
-        self.unpredicted_records: list[RecordId] = []
-        self.unpredicted = self.neither = 0
+    log: Log
+    numbering: Numbering
+    entries: Entries
+    reading: Reading
 
-    def add(self, row: Row) -> None:
-        identifier = None
-        try:
-            fields = row.fields()
-            labelled = self.reader(fields)
-            if "answers" in fields and not labelled.definitions:
-                raise ClefError("these are predictions, not labels. `clef compare` sets two runs side by side.")
-            identifier = record_id(fields)
-            record = self._record(identifier, row)
-            if record is not None:
-                self._add_labels(record, labelled)
-            elif labelled.labels:
-                self.unpredicted += len(labelled.labels)
-                self.unpredicted_records.append(row.number if identifier is None else identifier)
-        except ClefError as error:
-            if self.join == "order" and self.count <= len(self.category):
-                error = ClefError(f"{error.problem} (Rows are paired in order.)", *error.place)
-            raise error.at(*record_place(row, identifier)) from None
+    def handle(self, slots: Slots, others: Sequence[Log]) -> tuple[Slots, int]:
+        """The run's answers, with a failed one for each that counts as wrong; and how many are skipped."""
+        absent = self._absent(slots, others if self.reading.missing == "wrong" else [self.log])
+        failed_unlabelled = self._failed_without_label()
+        if self.reading.missing == "skip":
+            return slots, len(absent.entry) + failed_unlabelled
+        if len(absent.entry) and self.reading.missing == "error":
+            raise self._error(absent, slots)
+        return (self._with_failed(slots, absent) if len(absent.entry) else slots), 0
 
-    def _record(self, identifier: RecordId | None, row: Row) -> int | None:
-        self.count += 1
-        if self.join == "order":
-            return self.count - 1 if self.count <= len(self.category) else None
-        if identifier is None:
-            raise ClefError(NO_ID)
-        self.seen.add(identifier, row)
-        return self.record_numbers.get(str(identifier))
-
-    def _add_labels(self, record: int, labelled: LabelRow) -> None:
-        if labelled.category is not None:
-            self.category[record] = self.category_numbers.setdefault(labelled.category, len(self.category_numbers))
-        ids, question, targets = self.question_ids, self.question, self.targets
-        predicted = {ids[question[row]]: row for row in range(self.first_rows[record], self.first_rows[record + 1])}
-        for identifier, definition in labelled.definitions.items():
-            row, label = predicted.get(identifier), labelled.labels.get(identifier)
-            try:
-                if row is None:
-                    self._note_unpredicted(identifier, label, predicted)
-                    continue
-                resolve = self.resolvers.get((question[row], definition)) or self._resolver(question[row], definition)
-                if label is None:
-                    continue
-                target, start = resolve(label), self.starts[row]
-            except ClefError as error:
-                raise error.at(f"question {show(identifier)}") from None
-            self.rows.append(row)
-            if isinstance(target, int):
-                targets[start + target] = 1.0
-            else:
-                for option, weight in target.items():
-                    targets[start + option] = weight
-
-    def _note_unpredicted(self, identifier: str, label: object, predicted: dict[str, int]) -> None:
-        if label is None:
-            self.neither += 1
-        elif self.missing == "skip":
-            self.unpredicted += 1
+    def _absent(self, slots: Slots, logs: Sequence[Log]) -> Slots:
+        numbering, entries, width = self.numbering, self.entries, len(self.numbering.repeat_names) + 1
+        labelled = np.flatnonzero(entries.is_labelled)
+        if width == 1:  # no repeats
+            entry, repeat = labelled, np.full(len(labelled), -1)
         else:
-            raise ClefError(
-                f"the label has no prediction; {self.answers.name} answers {show_all(predicted) or 'nothing'} for this "
-                f"record.{suggest(identifier, predicted)} Pass --missing skip to leave such labels out."
-            )
+            record, repeats = np.divmod(self._attempts(logs), width)
+            layout = Ragged(np.bincount(record, minlength=len(numbering.record_ids)))
+            entry = labelled.repeat(layout.counts[entries.record[labelled]])
+            repeat = repeats[layout.options_of(entries.record[labelled])] - 1
+        answered = numbering.key(slots.record, slots.question, slots.repeat)
+        lacking = find(numbering.key(entries.record[entry], entries.question[entry], repeat), answered) < 0
+        lacking[lacking] = self._not_filtered(entry[lacking], slots)
+        entry, repeat = entry[lacking], repeat[lacking]
+        record, none = entries.record[entry], np.full(len(entry), -1)
+        return Slots(record, entries.question[entry], repeat, self._rows_of(record, repeat), none, none, entry)
 
-    def _resolver(self, number: int, definition: Definition) -> Resolver:
-        question = self.answers.catalog.questions[number]
-        definition.check(question)
-        resolver = self.resolvers[number, definition] = Resolver(question, definition.levels)
-        return resolver
+    def _attempts(self, logs: Sequence[Log]) -> Ints:
+        """Each record's repeats. A record that no row mentions is owed as many as any other has."""
+        numbering, width = self.numbering, len(self.numbering.repeat_names) + 1
+        keys = np.unique(np.concatenate([numbering.records[log] * width + numbering.repeats[log] + 1 for log in logs]))
+        record, repeat = np.divmod(keys[keys >= 0], width)
+        counts = np.bincount(record, minlength=len(numbering.record_ids))
+        owed = np.flatnonzero(counts == 0)[:, None] * width + repeat[record == counts.argmax()]
+        return np.union1d(keys[keys >= 0], owed)
 
-    def finish(self) -> Labels:
-        name, records = self.answers.name, len(self.category)
-        if self.join == "order" and self.count != records:
-            raise ClefError(f"--join order needs equal counts: {count(self.count, 'row')} here, {records:,} in {name}.")
-        if (absent := self.unpredicted_records) and self.missing == "error":
-            advice = _SKIP if self.rows else f"No id matches at all; it has {show_all(self.answers.record_ids[:3])}."
-            raise ClefError(
-                f"{name} has no prediction for {count(len(absent), 'labelled record')}: {show_all(absent)}. {advice}"
-            )
-        if not self.rows:
-            raise ClefError(
-                "nothing is left to evaluate: no prediction has a label. Labels go under 'expected', 'labels' or "
-                "'gold', or under a question's 'label'."
-            )
-        rows = np.sort(self.rows)
-        skipped = {"unlabeled": len(self.answers) - len(rows) + self.neither, "unpredicted": self.unpredicted}
-        return Labels(
-            rows,
-            np.asarray(self.targets)[self.answers.layout.options_of(rows)],
-            Categories(list(self.category_numbers), self.category),
-            {reason: number for reason, number in skipped.items() if number},
+    def _rows_of(self, record: Ints, repeat: Ints) -> Ints:
+        """The row, if there is one, in which each attempt failed."""
+        if not len(record):
+            return record
+        width = len(self.numbering.repeat_names) + 1
+        attempts = self.numbering.records[self.log] * width + self.numbering.repeats[self.log]
+        has_reason = np.isin(np.arange(len(attempts)), list(self.log.answers.reasons))
+        order = np.lexsort((~has_reason, attempts))
+        return pick(order, find(record * width + repeat, attempts[order]))
+
+    def _not_filtered(self, entry: Ints, slots: Slots) -> Any:
+        """--where may pick records, whose labels then go too. If it picks among one record's rows, none may be lost."""
+        ids, questions, left_out = self.numbering.record_ids, self.numbering.question_ids, self.log.left_out
+
+        def is_left_out(record: int, question: int) -> bool:
+            return (ids[record], None) in left_out or (ids[record], questions[question]) in left_out
+
+        if not left_out or not len(entry) or any(map(is_left_out, slots.record.tolist(), slots.question.tolist())):
+            return True
+        pairs = self.entries.record[entry].tolist(), self.entries.question[entry].tolist()
+        return ~np.array(list(map(is_left_out, *pairs)))
+
+    def _failed_without_label(self) -> int:
+        """How many records of a log that carries its labels have neither an answer nor a field for a label."""
+        if self.log is not self.entries.sheet or not self.log.unsaid:
+            return 0
+        records = self.numbering.records[self.log][self.log.unsaid]
+        lost = (records >= 0) & ~np.isin(records, self.entries.record)
+        if self.reading.missing != "skip" and (first := first_true(lost)) is not None:
+            raise complaints.failed_row(self.log, self.log.unsaid[first], "It has no label either. ")
+        return len(np.unique(records[lost]))
+
+    def _with_failed(self, slots: Slots, absent: Slots) -> Slots:
+        questions, spelling = np.unique(absent.question, return_inverse=True)
+        absent = absent._replace(spelling=spelling + len(self.log.spellings))
+        self.log.spellings += [Spelling(self.numbering.question_ids[question]) for question in questions.tolist()]
+        both = Slots(*map(np.concatenate, zip(slots, absent, strict=True)))
+        return both.take(np.argsort(self.numbering.key(both.record, both.question, both.repeat), kind="stable"))
+
+    def _error(self, absent: Slots, slots: Slots) -> ClefError:
+        ids, questions = self.numbering.record_ids, self.numbering.question_ids
+        advice = f"Pass {option('missing', 'skip')} to leave such labels out, or {option('missing', 'wrong')}."
+        if (unseen := absent.row < 0).any():
+            names = [ids[record] for record in np.unique(absent.record[unseen]).tolist()]
+            if (slots.entry < 0).all():
+                advice = f"No id matches at all; it has {show_all([ids[r] for r in np.unique(slots.record)[:3]])}."
+            problem = f"{self.log.name} has no prediction for {count(len(names), 'labelled record')}"
+            return ClefError(f"{problem}: {show_all(names)}. {advice}", self.entries.sheet.name)
+        first = int(absent.row.argmin())
+        row, question = absent.row[first], questions[absent.question[first]]
+        same = (slots.record == absent.record[first]) & (slots.repeat == absent.repeat[first])
+        answered = [questions[number] for number in slots.question[same]]
+        if row in self.log.answers.reasons or not answered:
+            return complaints.failed_row(self.log, row, f"In all, {count(len(absent.row), 'label')} went unanswered. ")
+        return ClefError(
+            f"the label has no prediction; {self.log.name} answers {show_all(answered)} for this record."
+            f"{suggest(question, answered)} {advice}",
+            *self.entries.place(absent.entry[first]),
         )

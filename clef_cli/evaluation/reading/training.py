@@ -1,56 +1,65 @@
-"""Reading training labels, for the average-answer baseline."""
+"""Reading training labels, for the baselines that learn from them."""
 
 from collections import defaultdict
 
-from clef_cli.errors import ClefError, at, show
+import numpy as np
+
+from clef_cli.errors import ClefError, show
 from clef_cli.evaluation.answers import Answers
-from clef_cli.evaluation.reading.loader import Reading
-from clef_cli.files.rows import Source, read_rows, source_name
-from clef_cli.schema.labels import Definition, LabelReader
-from clef_cli.schema.targets import Resolver
+from clef_cli.evaluation.reading.growing import distinct
+from clef_cli.evaluation.reading.numbering import UNNAMED
+from clef_cli.evaluation.reading.reading_settings import Reading, Wanted
+from clef_cli.evaluation.reading.sheets import Sheet
+from clef_cli.files.rows import Source
+from clef_cli.schema.catalog import Definition
+from clef_cli.schema.labels import Known
+from clef_cli.schema.questions import Question
+from clef_cli.schema.targets import resolver
 
 
-def training_sums(
-    answers: Answers, train: Source, reading: Reading | LabelReader
-) -> dict[tuple[str | None, int], list[float]]:
+def training_sums(answers: Answers, train: Source, reading: Reading) -> dict[tuple[str | None, int], list[float]]:
     """The sum of the training targets, by category and evaluated question."""
-    reader = reading.label_reader() if isinstance(reading, Reading) else reading
-    questions = answers.catalog.questions
-    by_id, by_options = defaultdict(list), defaultdict(list)
-    for number, question in enumerate(questions):
-        by_id[question.id].append(number)
-        by_options[question.id, question.type, frozenset(question.options)].append(number)
-    resolvers: dict[tuple[str, Definition], tuple[int, Resolver] | None] = {}
-
-    def evaluated(identifier: str, definition: Definition) -> tuple[int, Resolver] | None:
-        if (identifier, definition) not in resolvers:
-            if definition.type and definition.options:
-                numbers = by_options[identifier, definition.type, frozenset(definition.options)]
-            else:
-                numbers = [number for number in by_id[identifier] if definition.type in (None, questions[number].type)]
-            if len(numbers) > 1:
-                raise ClefError("it is asked with several sets of options, so training rows must give its 'criteria'.")
-            resolvers[identifier, definition] = (
-                (numbers[0], Resolver(questions[numbers[0]], definition.levels)) if numbers else None
-            )
-        return resolvers[identifier, definition]
+    questions, ids = answers.catalog.questions, answers.catalog.ids[0]
+    sheet = Sheet(train, "training labels", reading, Known(set(ids), set(answers.catalog.options[0])), Wanted())
+    sheet.read()
+    if not sheet.has_labels:
+        raise ClefError("there are no labels to average.", sheet.name)
+    # Each list ends in what -1 stands for.
+    identifiers = [*sheet.entries.values("question"), ids[0] if len(ids) == 1 else UNNAMED]
+    definitions, categories = [*sheet.entries.values("definition"), None], [*sheet.rows.values("category"), None]
+    labels = [*sheet.labels(), None]
+    row, question, definition, label = map(sheet.entries.get, ("row", "question", "definition", "label"))
+    category = sheet.rows.get("category")[row]
+    evaluated = _Evaluated(questions)
 
     sums: dict[tuple[str | None, int], list[float]] = {}
-    labels = 0
-    for row in read_rows(train, "training labels"):
-        with at(*row.place):
-            labelled = reader(row.fields())
-            labels += len(labelled.labels)
-            for identifier, label in labelled.labels.items():
-                try:
-                    if found := evaluated(identifier, labelled.definitions[identifier]):
-                        number, resolve = found
-                        total = sums.setdefault((labelled.category, number), [0.0] * len(resolve.question.options))
-                        target = resolve(label)
-                        for option, weight in [(target, 1.0)] if isinstance(target, int) else target.items():
-                            total[option] += weight
-                except ClefError as error:
-                    raise error.at(f"question {show(identifier)}") from None
-    if not labels:
-        raise ClefError("there are no labels to average.", source_name(train, "training labels"))
+    firsts, members = distinct(distinct(category, question, definition)[1], label)
+    for first, times in zip(firsts, np.bincount(members).tolist(), strict=True):
+        identifier = identifiers[question[first]]
+        defined = reading.definition(identifier, definitions[definition[first]])
+        try:
+            number = None if label[first] < 0 else evaluated.find(identifier, defined)
+            target = None if number is None else resolver(questions[number], defined.levels)(labels[label[first]])
+        except ClefError as error:
+            raise error.at(*sheet.place(row[first]), f"question {show(identifier)}") from None
+        if number is not None and target is not None:
+            total = sums.setdefault((categories[category[first]], number), [0.0] * len(questions[number].options))
+            for place, weight in [(target, 1.0)] if isinstance(target, int) else target.items():
+                total[place] += weight * times
     return sums
+
+
+class _Evaluated:
+    """Finds the evaluated question that a training label belongs to."""
+
+    def __init__(self, questions: list[Question]) -> None:
+        self._numbers: dict[tuple[object, ...], list[int]] = defaultdict(list)
+        for number, (identifier, type_, options) in enumerate(questions):
+            for key in ((None, None), (type_, None), (type_, frozenset(options))):
+                self._numbers[identifier, *key].append(number)
+
+    def find(self, identifier: str, definition: Definition) -> int | None:
+        numbers = self._numbers[identifier, definition.type, definition.options and frozenset(definition.options)]
+        if len(numbers) > 1:
+            raise ClefError("it is asked with several sets of options, so training rows must give its 'criteria'.")
+        return numbers[0] if numbers else None

@@ -1,0 +1,99 @@
+"""CSV and TSV, as spreadsheets and data frames save them."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from clef_cli.errors import ClefError, count, show, show_all
+from clef_cli.files.json_text import NOT_UTF8
+from clef_cli.files.sources import MAX_BYTES, Fields, Piece
+
+SUFFIXES = (".csv", ".tsv")
+DELIMITERS = "\t;,|"  # a tie goes to the one least likely to be part of a column's name
+
+
+class Cells(Sequence[Fields]):
+    """Some rows of a table, kept as columns. An empty cell is None."""
+
+    def __init__(self, header: list[str], rows: list[list[str]]) -> None:
+        self._size = len(rows)
+        self.columns: dict[str, list[str | None]] = {
+            name.strip(): list(cells) if all(cells) else [cell or None for cell in cells]
+            for name, cells in zip(header, zip(*rows, strict=True), strict=True)
+            if name.strip()  # a data frame's index has no name
+        }
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: Any) -> Any:
+        return {name: cells[index] for name, cells in self.columns.items()}
+
+
+def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], Cells]]:
+    """`size` rows at a time, with the numbers that a spreadsheet shows for them."""
+    csv.field_size_limit(MAX_BYTES)
+    lines = chain.from_iterable(map(_lines, pieces))
+    done, first = next(((number, line) for number, line in enumerate(lines) if line.strip()), (0, ""))
+    declared = first.startswith("sep=") and first[4:5] in tuple(DELIMITERS)  # Excel's way to name the delimiter
+    rows: list[list[str]] = []
+    try:
+        delimiter = first[4] if declared else max(DELIMITERS, key=lambda mark: _width(first, mark))
+        reader = csv.reader(lines if declared else chain([first], lines), delimiter=delimiter, strict=True)
+        done, header = next(((n, cells) for n, cells in enumerate(reader, done + 1) if _has_text(cells)), (0, []))
+        _check_header(header, done)
+        while True:
+            rows = []
+            rows += islice(reader, size)  # on an error, this keeps the rows before it
+            if not rows:
+                return
+            numbers, kept = _data_rows(header, rows, done + 1)
+            done += len(rows)
+            if kept:
+                yield numbers, Cells(header, kept)
+    except csv.Error as error:
+        raise ClefError(f"invalid CSV: {error}. Is a quote out of place?", f"row {done + len(rows) + 1}") from None
+
+
+def _lines(piece: Piece) -> Iterator[str]:
+    number, text = piece
+    try:
+        if b"\0" not in text:
+            return io.StringIO(text.decode().replace("\ufeff", ""), newline="")
+    except UnicodeDecodeError as error:
+        number += text.count(b"\n", 0, error.start)
+    raise ClefError(NOT_UTF8, f"line {number}")
+
+
+def _width(line: str, delimiter: str) -> int:
+    return len(next(csv.reader([line], delimiter=delimiter)))
+
+
+def _has_text(cells: list[str]) -> bool:
+    return bool("".join(cells).strip())
+
+
+def _check_header(header: list[str], number: int) -> None:
+    names = Counter(filter(None, map(str.strip, header)))
+    if twice := [name for name, times in names.items() if times > 1]:
+        raise ClefError(f"two columns are named {show(twice[0])}.", f"row {number}")
+    if len(names) == 1 and len(header) > 2:
+        raise ClefError(f"the first row must name the columns, but holds only {show_all(names)}.", f"row {number}")
+
+
+def _data_rows(header: list[str], rows: list[list[str]], first: int) -> tuple[Sequence[int], list[list[str]]]:
+    """Without empty rows, and without the header, which files that were concatenated repeat."""
+    if set(map(len, rows)) == {len(header)} and header not in rows and all(cells[0].strip() for cells in rows):
+        return range(first, first + len(rows)), rows
+    kept = {number: cells for number, cells in enumerate(rows, first) if _has_text(cells) and cells != header}
+    for number, cells in kept.items():
+        if len(cells) != len(header):
+            raise ClefError(
+                f"it has {count(len(cells), 'cell')}, but the header has {len(header)}: {show_all(header)}. "
+                "The first row must name the columns, and a cell that holds a delimiter needs quotes.",
+                f"row {number}",
+            )
+    return list(kept), list(kept.values())
