@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Callable
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from clef_cli.files.rows import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import Tensor
 from clef_cli.forward.inputs import Floats
+
+Found = TypeVar("Found")
 
 
 class Statistics(TypedDict):
@@ -69,15 +72,21 @@ class Inspection(TypedDict):
 def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkpoint | None) -> Inspection:
     head = checkpoint.head
     statistics, wait_for_sha256 = read_head(head, lambda _, values: _statistics(values))
-    architecture, table, adapter, backbone, problems = None, None, None, None, []
-    try:
-        architecture = checkpoint.architecture()
+    problems: list[str] = []
+
+    def attempt(find: Callable[[], Found]) -> Found | None:
+        try:
+            return find()
+        except ClefError as error:
+            problems.append(str(error))
+            return None
+
+    architecture, table, adapter, backbone = attempt(checkpoint.architecture), None, None, None
+    if architecture is not None:
         problems += architecture.shapes().problems(head.tensors)
-        adapter = _adapter(checkpoint)
-        backbone = _backbone(checkpoint) if architecture.reads_tokens else None
-        table = _table(checkpoint, architecture, lm_head)
-    except ClefError as error:
-        problems.append(str(error))
+        adapter = attempt(lambda: _adapter(checkpoint))
+        backbone = attempt(lambda: _backbone(checkpoint)) if architecture.reads_tokens else None
+        table = attempt(lambda: _table(checkpoint, architecture, lm_head))
     if broken := [name for name, found in statistics.items() if found["non_finite"]]:
         problems.append(f"NaN or inf in {count(len(broken), 'tensor')}: {show_all(broken)}.")
     scalars = {name: head.tensors[name].read() for name in statistics.keys() - broken if head.tensors[name].size == 1}
@@ -99,7 +108,7 @@ def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkp
         tensors=[
             _report(name, head.tensors[name], statistics.get(name)) for name in sorted(head.tensors, key=_natural)
         ],
-        problems=problems,
+        problems=list(dict.fromkeys(problems)),  # one fault may stop several of the attempts
     )
     if other is not None:
         result["against"] = difference(

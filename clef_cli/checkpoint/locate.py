@@ -30,6 +30,7 @@ _HEAD_FILES = (
     *(f"{folder}/{joint_config.HEAD_FILE}" for folder in _HEAD_FOLDERS),
 )
 _JOINT_CONFIGS = (joint_config.CONFIG_FILE, *(f"{folder}/{joint_config.CONFIG_FILE}" for folder in _HEAD_FOLDERS))
+_WEIGHT_FILES = (*TABLE_FILES, WHOLE_FILE, INDEX_FILE)
 _UNREAD_FORMATS = {
     ".onnx": "ONNX",
     ".tflite": "a LiteRT graph",
@@ -86,7 +87,7 @@ class Checkpoint:
     def table_folder(self) -> Folder:
         """Where to look for the table: among the model's own weights if it has any, else among its base's."""
         own = self.parts.folder
-        if self.parts.given_backbone is None and any(map(own.has, (*TABLE_FILES, WHOLE_FILE, INDEX_FILE))):
+        if self.parts.given_backbone is None and any(map(own.has, _WEIGHT_FILES)):
             return own
         return self.parts.backbone
 
@@ -176,6 +177,6 @@ def _config_beside(head: Path, folder: Folder) -> Path | None:
 
 def _root(folder: Folder) -> Folder:
     """The whole model, given the folder that some layouts keep their head in."""
-    if folder.name in _HEAD_FOLDERS and any(map(folder.parent.has, (*TABLE_FILES, BACKBONE_CONFIG))):
+    if folder.name in _HEAD_FOLDERS and any(map(folder.parent.has, _WEIGHT_FILES)):
         return folder.parent
     return folder

@@ -10,10 +10,25 @@ import numpy as np
 import pytest
 
 import clef_cli
+from tests.support.gguf_models import llama_cpp_layout, write_gguf
 from tests.support.plain_head import PlainHead
-from tests.support.running import GOLDEN, SAMPLE, assert_logits, assert_mentions, clef, logits_of, parse_lines
+from tests.support.running import GOLDEN, SAMPLE, assert_logits, assert_mentions, clef, logits_of, parse_lines, refusal
+from tests.support.shipped_models import (
+    CONFIG,
+    HEAD,
+    RECORDS,
+    RELEASE,
+    SHIPPED,
+    TABLE,
+    plain_logits,
+    write_adapter,
+    write_json,
+    write_merged,
+    write_tuned_head,
+)
 
 FIRST, SECOND = "a" * 40, "b" * 40
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
 HEAD_FILES = {"joint_head.safetensors", "joint_head_config.json"}
 
 
@@ -24,8 +39,13 @@ class Hub(BaseHTTPRequestHandler):
         owner, repo, _, revision, name = (self.path.split("?")[0].strip("/").split("/", 4) + [""] * 4)[:5]
         commit = {"main": self.server.main, "v1": FIRST, FIRST: FIRST}.get(revision)
         data = self.server.files.get(name) if commit == FIRST and (owner, repo) == ("owner", "model") else None
-        self.send_response(200 if data else 404)
-        missing = "RepoNotFound" if repo != "model" else "EntryNotFound" if commit else "RevisionNotFound"
+        if self.path.startswith("/api/models/owner/model/tree/"):
+            data = json.dumps(
+                [{"type": "file", "path": path, "size": 1, "oid": ""} for path in self.server.files]
+            ).encode()
+        self.send_response(200 if data else 401 if repo == "gated" else 404)
+        missing = "EntryNotFound" if commit else "RevisionNotFound"
+        missing = {"model": missing, "gated": "GatedRepo"}.get(repo, "RepoNotFound")
         headers = {"ETag": hashlib.sha256(data).hexdigest()} if data else {"X-Error-Code": missing}
         for key, value in (headers | {"X-Repo-Commit": commit or "", "Content-Length": len(data or "")}).items():
             self.send_header(key, value)
@@ -34,10 +54,10 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         name, data = self.do_HEAD()
-        if data:
+        if name in self.server.files:
             self.server.downloaded.add(name)
             self.server.main = SECOND
-            self.wfile.write(data)
+        self.wfile.write(data or b"")
 
     def log_message(self, *_):
         pass
@@ -70,13 +90,71 @@ def test_only_the_head_is_downloaded_unless_a_record_needs_the_table(hub, case):
 def test_all_files_come_from_one_commit_and_then_from_the_cache(hub, case):
     assert_logits(case.score("--model", "owner/model"), case.expected)
     assert hub.downloaded == hub.files.keys() - {"other.safetensors"}
-    assert_logits(case.score("--model", "owner/model", env={"HF_HUB_OFFLINE": "1"}), case.expected)
+    assert_logits(case.score("--model", "owner/model", env=OFFLINE), case.expected)
 
 
 def test_what_the_hub_lacks(hub, case):
     assert_mentions(case.refusal("--model", "checkpoints/step-9"), "no local file or folder checkpoints/step-9")
     assert "no revision 'v2'" in case.refusal("--model", "owner/model@v2")
-    assert "cannot be reached" in case.refusal("--model", "owner/model", env={"HF_HUB_OFFLINE": "1"})
+    assert "cannot be reached" in case.refusal("--model", "owner/model", env=OFFLINE)
+
+
+def test_a_gated_model_gets_a_hint_to_log_in(hub, case):
+    assert_mentions(case.refusal("--model", "owner/gated"), "owner/gated is gated", "hf auth login")
+
+
+def files_of(folder, prefix=""):
+    return {prefix + path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def scored(model, records=RECORDS, **options):
+    return parse_lines(clef("score", records, "--model", model, **options).stdout)
+
+
+def test_a_subfolder_and_single_files(hub, tmp_path):
+    metadata, tensors = llama_cpp_layout(HEAD, CONFIG)
+    (splits := tmp_path / "splits").mkdir()
+    write_gguf(splits / "m.gguf", metadata, tensors | {"output.weight": TABLE}, split_max_tensors=100)
+    hub.files = files_of(SHIPPED / "mlx", "mlx/4bit/") | files_of(splits, "F32/")
+    hub.files |= dict.fromkeys(("q4.gguf", "q8.gguf"), (SHIPPED / "mixed.gguf").read_bytes())
+    assert "'q4.gguf', 'q8.gguf'" in refusal("inspect", "owner/model")
+    assert "Did you mean 'q4.gguf'" in refusal("inspect", "owner/model/Q4.gguf")
+    assert scored("owner/model/q4.gguf") == scored(SHIPPED / "mixed.gguf")
+    assert hub.downloaded == {"q4.gguf"}
+    for inside, local in {
+        "mlx/4bit": SHIPPED / "mlx",
+        "mlx/4bit/joint_head.safetensors": SHIPPED / "mlx",
+        "F32": splits,
+    }.items():
+        assert scored(f"owner/model/{inside}@v1") == scored(local)
+    assert scored("owner/model/mlx/4bit@v1", env=OFFLINE) == scored(SHIPPED / "mlx")
+
+
+@pytest.mark.parametrize("base", ["owner/model", f"/home/other/.cache/hub/models--owner--model/snapshots/{FIRST}"])
+def test_a_fine_tunes_base_comes_from_the_commit_that_it_was_trained_on(hub, tmp_path, base):
+    hub.files, hub.main = files_of(RELEASE), SECOND
+    head = write_tuned_head(tuned := tmp_path / "tuned")
+    write_adapter(tuned / "adapter", base)
+    write_json(
+        tuned / "train_config.json", {"model": {"path": "owner/model", "revision": None if "--" in base else "v1"}}
+    )
+    assert_logits(scored(tuned), plain_logits(head))
+    assert_logits(scored(tuned, env=OFFLINE), plain_logits(head))
+
+
+def test_another_models_states_are_refused_without_downloading_its_backbone(hub, tmp_path):
+    hub.files = files_of(write_merged(tmp_path / "merged"))
+    clef("extract", SHIPPED / "requests.jsonl", "-o", tmp_path / "cache", "--model", RELEASE)
+    for env in ({}, OFFLINE):
+        assert "--any-states" in refusal("score", tmp_path / "cache/records.jsonl", "--model", "owner/model", env=env)
+    assert "model.safetensors" not in hub.downloaded
+
+
+def test_extract_by_id_then_score_offline_with_the_provenance_of_a_local_copy(hub, tmp_path):
+    hub.files = files_of(RELEASE)
+    clef("extract", SHIPPED / "requests.jsonl", "-o", tmp_path / "cache", "--model", "owner/model")
+    first, *_ = scored("owner/model", tmp_path / "cache/records.jsonl", env=OFFLINE)
+    assert first["provenance"]["backbone"] == clef_cli.inspect(RELEASE)["backbone"]["fingerprint"]
 
 
 def test_a_real_tied_table_gives_the_samples_logits(tmp_path):
