@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple, TypeVar
@@ -62,6 +63,7 @@ class HubRepo:
     revision: str | None
     subfolder: PurePosixPath = PurePosixPath()  # noqa: RUF009 (a pure path is immutable)
     pinned: bool = False
+    listed: bool = False  # it is known to exist, even if no file has come from it
     offline: bool = False  # once the hub has not answered, only the cache is asked
 
     def __str__(self) -> str:
@@ -107,11 +109,16 @@ class HubRepo:
         return bool(self._ask(lambda: hub.hf_hub_download(self.repo, file, revision=self.revision, dry_run=True)))
 
     def names(self) -> list[str]:
+        """The files directly in it, as far as they can be listed."""
         import huggingface_hub as hub
 
-        listed = [] if self.offline else self._ask(lambda: hub.list_repo_files(self.repo, revision=self.revision))
-        files = [PurePosixPath(name) for name in listed or ()]
-        return sorted(file.name for file in files if file.parent == self.subfolder)
+        with suppress(Exception):  # a mirror may serve files but no lists, and the cache may have nothing
+            if self.offline:
+                return LocalFolder(self.download()).names()
+            files = [PurePosixPath(name) for name in hub.list_repo_files(self.repo, revision=self.revision)]
+            self.listed = True
+            return sorted(file.name for file in files if file.parent == self.subfolder)
+        return []
 
     def download(self) -> Path:
         """All the files, as a local folder."""
@@ -127,7 +134,9 @@ class HubRepo:
         """The error for a file that is needed and is not there."""
         if self.offline:
             return self._failure("the hub cannot be reached, and its cache lacks a file that is needed")
-        return ClefError(problem) if self.pinned else self._failure("the hub has no model files under it")
+        return (
+            ClefError(problem) if self.pinned or self.listed else self._failure("the hub has no model files under it")
+        )
 
     def _look_in_cache(self, name: str) -> object:
         import huggingface_hub as hub

@@ -10,8 +10,9 @@ from clef_cli.checkpoint.shards import has_backbone
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, option
+from clef_cli.files.arrays import stamp_of
 from clef_cli.files.rows import PathLike
-from clef_cli.files.stored import all_finite, stamp
+from clef_cli.files.stored import all_finite
 from clef_cli.forward.inputs import Floats
 from clef_cli.schema.provenance import Provenance, fingerprint
 
@@ -63,7 +64,7 @@ class Model:
         try:
             if self.given_table is None and isinstance(folder := self.checkpoint.table_folder(), HubRepo):
                 return folder.revision
-            return stamp(self.table().path)
+            return stamp_of(self.table().path.stat())
         except ClefError:
             return None
 

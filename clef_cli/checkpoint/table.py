@@ -7,7 +7,7 @@ import numpy as np
 
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.errors import ClefError, option
-from clef_cli.files.stored import Stored, all_finite
+from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import FileTensor
 from clef_cli.forward.inputs import Floats, Ints
 
@@ -34,10 +34,6 @@ class LmHead:
     @property
     def path(self) -> Path:
         return self.tensor.stored.path
-
-    @property
-    def stored(self) -> Stored:
-        return self.tensor.stored
 
     def check_fit(self, architecture: Architecture) -> None:
         if not architecture.reads_tokens:
@@ -66,6 +62,3 @@ class LmHead:
 def another_table() -> str:
     """The advice that ends each error about a table that cannot be read."""
     return f"Pass {option('lm_head')} with the unquantised model, or a float .npy or .safetensors file of the table."
-
-
-Table = LmHead

@@ -126,8 +126,7 @@ def test_a_subfolder_and_single_files(hub, tmp_path):
         "mlx/4bit/joint_head.safetensors": SHIPPED / "mlx",
         "F32": splits,
     }.items():
-        assert scored(f"owner/model/{inside}@v1") == scored(local)
-    assert scored("owner/model/mlx/4bit@v1", env=OFFLINE) == scored(SHIPPED / "mlx")
+        assert scored(location := f"owner/model/{inside}@v1") == scored(location, env=OFFLINE) == scored(local)
 
 
 @pytest.mark.parametrize("base", ["owner/model", f"/home/other/.cache/hub/models--owner--model/snapshots/{FIRST}"])
