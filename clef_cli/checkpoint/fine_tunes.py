@@ -1,11 +1,10 @@
 """What a fine-tune's folder says of its other parts: its adapter, its base model, and how it is served."""
 
-import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from clef_cli.checkpoint import joint_config
 from clef_cli.checkpoint.architecture import whole_number
@@ -30,11 +29,6 @@ CONFIG_FILES = (
     _UNSLOTH_CONFIG,
     *(prefix + ADAPTER_CONFIG for prefix in _ADAPTER_PREFIXES),
 )
-
-
-class _BaseName(NamedTuple):
-    name: str  # as training was given it
-    revision: str | None
 
 
 @dataclass
@@ -95,7 +89,8 @@ class Parts:
         return next(iter(found), None)
 
     @cached_property
-    def _base_names(self) -> list[_BaseName]:
+    def _base_names(self) -> dict[str, str | None]:
+        """What each of the configs calls the base model, with any revision."""
         trained = read_config(self.folder, TRAIN_CONFIG).get("model")
         trained = trained if isinstance(trained, dict) else {}
         adapter = read_config(self.folder, f"{self._adapter_prefix}{ADAPTER_CONFIG}") if self.has_adapter else {}
@@ -104,56 +99,51 @@ class Parts:
             (read_config(self.folder, _UNSLOTH_CONFIG).get("base_model"), None),
             (adapter.get("base_model_name_or_path"), adapter.get("revision")),
         ]
-        return [
-            _BaseName(name, revision if isinstance(revision, str) else None)
-            for name, revision in named
-            if isinstance(name, str) and name
-        ]
+        revisions: dict[str, str | None] = {}
+        for name, revision in named:
+            if isinstance(name, str) and name and revisions.get(name) is None:
+                revisions[name] = revision if isinstance(revision, str) else None
+        return revisions
 
     def _find_base(self) -> Folder:
-        """A local folder; else the commit that a path in some machine's hub cache stands for; else a hub id."""
-        for name, _ in self._base_names:
+        """A local folder; else the commit that a path in some machine's hub cache stands for; else a hub id.
+
+        The hub is not asked here, so that scoring waits for it only if it needs one of the base's files.
+        """
+        instead = f"Pass {option('backbone')} with its folder or Hugging Face id."
+        advice = f" It is the base model of {self.folder}. {instead}"
+        for name in self._base_names:
             if not _HUB_CACHE_PATH.search(name) and (local := self._local_base(name)):
                 return local
-        instead = f"Pass {option('backbone')} with its folder or Hugging Face id."
-        names = [base.name for base in self._base_names]
-        try:
-            base = self._hub_base()
-            if base is not None and not _is_model(base):
-                raise base.lacks(f"{base} holds no model.")
-        except ClefError as error:
-            raise ClefError(f"cannot find the base model of {self.folder}: {error} {instead}") from error
-        if base is None and names:
-            raise ClefError(f"the base model of {self.folder}, {show(names[0])}, is not on this machine. {instead}")
-        if base is None:
-            raise ClefError(f"the adapter in {self.folder} names no base model. {instead}")
-        return base
-
-    def _hub_base(self) -> Folder | None:
-        for name, _ in self._base_names:
+        for name in self._base_names:
             if cached := _HUB_CACHE_PATH.search(name):
-                return self._local_base(name) or hub_repo(f"{cached[1]}/{cached[2]}", cached[3])
-        for name, revision in self._base_names:
+                return self._local_base(name) or hub_repo(f"{cached[1]}/{cached[2]}", cached[3], advice=advice)
+        for name, revision in self._base_names.items():
             if (match := HUB_ID.fullmatch(name)) and not match["inside"]:
-                revisions = (other.revision for other in self._base_names if other.name == name)
-                return hub_repo(match["repo"], revision or match["revision"] or next(filter(None, revisions), None))
-        return None
+                return hub_repo(match["repo"], revision or match["revision"], advice=advice)
+        if not self._base_names:
+            raise ClefError(f"the adapter in {self.folder} names no base model. {instead}")
+        name = next(iter(self._base_names))
+        raise ClefError(f"the base model of {self.folder}, '{name}', is not on this machine. {instead}")
 
     def _local_base(self, name: str) -> LocalFolder | None:
         """A relative path starts where training ran, which is taken to be here or somewhere above the fine-tune."""
-        own = Path(os.path.realpath(self.folder.path)) if isinstance(self.folder, LocalFolder) else None
-        starts = [Path(), *([own, *own.parents] if own else [])]
-        paths = {os.path.realpath(start / os.path.expanduser(name)) for start in starts if "\0" not in name}  # noqa: PTH111
-        # os.path.isdir, unlike Path.is_dir, is False for another user's home.
-        found = sorted(path for path in paths if os.path.isdir(path) and _is_model(LocalFolder(Path(path))))  # noqa: PTH112
-        found = [path for path in found if Path(path) != own or has_backbone(self.folder)]
+        own = self.folder.path.resolve() if isinstance(self.folder, LocalFolder) else None
+        starts = [Path(), own, *own.parents] if own else [Path()]
+        found = {folder for start in starts if (folder := _model_folder(start, name))}
+        if own and not has_backbone(self.folder):
+            found.discard(own)
         if len(found) > 1:
             raise ClefError(
-                f"the base model of {self.folder}, {show(name)}, could be any of {show_all(found)}. "
+                f"the base model of {self.folder}, {show(name)}, could be any of {show_all(sorted(map(str, found)))}. "
                 f"Pass {option('backbone')} with the right one."
             )
-        return LocalFolder(Path(found[0])) if found else None
+        return LocalFolder(found.pop()) if found else None
 
 
-def _is_model(folder: Folder) -> bool:
-    return bool(folder.get(BACKBONE_CONFIG) or folder.get(joint_config.CONFIG_FILE))
+def _model_folder(start: Path, name: str) -> Path | None:
+    with suppress(OSError, RuntimeError, ValueError):  # another machine's path may be forbidden or invalid here
+        folder = (start / Path(name).expanduser()).resolve()
+        if any((folder / config).is_file() for config in (BACKBONE_CONFIG, joint_config.CONFIG_FILE)):
+            return folder
+    return None

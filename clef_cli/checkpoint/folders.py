@@ -61,7 +61,8 @@ class HubRepo:
 
     repo: str
     revision: str | None
-    subfolder: PurePosixPath = PurePosixPath()  # noqa: RUF009 (a pure path is immutable)
+    subfolder: PurePosixPath
+    advice: str  # ends an error, for a repository that the user did not name
     pinned: bool = False
     listed: bool = False  # it is known to exist, even if no file has come from it
     offline: bool = False  # once the hub has not answered, only the cache is asked
@@ -154,11 +155,11 @@ class HubRepo:
         try:
             return request()
         except errors.RevisionNotFoundError as error:
-            raise ClefError(f"{self.repo} has no revision {show(self.revision)}.") from error
+            raise ClefError(f"{self.repo} has no revision {show(self.revision)}.{self.advice}") from error
         except errors.GatedRepoError as error:
             raise ClefError(
                 f"{self.repo} is gated. Accept its terms on its Hugging Face page, and log in with `hf auth login` "
-                "or by setting HF_TOKEN."
+                f"or by setting HF_TOKEN.{self.advice}"
             ) from error
         except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
             unanswered = isinstance(error, errors.LocalEntryNotFoundError)
@@ -176,8 +177,8 @@ class HubRepo:
 
     def _failure(self, reason: str) -> ClefError:
         if self.pinned:
-            return ClefError(f"cannot download from {self}: {reason}.")
-        return ClefError(f"there is no local file or folder {self}, and as a Hugging Face id, {reason}.")
+            return ClefError(f"cannot download from {self}: {reason}.{self.advice}")
+        return ClefError(f"there is no local file or folder {self}, and as a Hugging Face id, {reason}.{self.advice}")
 
 
 Folder = LocalFolder | HubRepo
@@ -209,9 +210,10 @@ def local_place(location: PathLike) -> Place | None:
     return place if isinstance(place.folder, LocalFolder) else None
 
 
-def hub_repo(repo: str, revision: str | None, inside: str = "") -> HubRepo:
-    require_extra("hub", f"there is no local file or folder {repo}. Reading it as a Hugging Face id", "huggingface_hub")
-    return HubRepo(repo, revision, PurePosixPath(inside.strip("/")))
+def hub_repo(repo: str, revision: str | None, inside: str = "", advice: str = "") -> HubRepo:
+    purpose = f"there is no local file or folder {repo}.{advice} Reading it as a Hugging Face id"
+    require_extra("hub", purpose, "huggingface_hub")
+    return HubRepo(repo, revision, PurePosixPath(inside.strip("/")), advice)
 
 
 def read_config(folder: Folder, name: str) -> Fields:
@@ -223,10 +225,6 @@ def read_config(folder: Folder, name: str) -> Fields:
 def as_folder(gguf: Path) -> LocalFolder:
     """A GGUF file is a whole model, and what lies beside it is no part of it. So it stands for a folder of no files."""
     return LocalFolder(gguf)
-
-
-def folder_of(place: Place) -> Folder:
-    return place.folder
 
 
 def _parse(location: PathLike) -> tuple[Place, str | None]:

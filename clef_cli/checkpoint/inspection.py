@@ -147,9 +147,12 @@ def _backbone(checkpoint: Checkpoint) -> PartReport | None:
         return PartReport(folder=printable(str(checkpoint.head.path)), fingerprint=None, caveat=caveat)
     try:
         folder = checkpoint.parts.backbone
+        config = folder.get(BACKBONE_CONFIG)
+        if config is None and checkpoint.parts.has_adapter:
+            raise folder.lacks(f"{folder} holds no backbone for the adapter.")
     except ClefError as error:  # records with lexical arrays score without it
         return PartReport(folder=None, fingerprint=None, caveat=str(error))
-    if not (folder.has(BACKBONE_CONFIG) and has_backbone(folder)):
+    if config is None or not has_backbone(folder):
         return None
     method = backbone_quantisation(folder)
     caveat = (

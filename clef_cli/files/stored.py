@@ -112,12 +112,6 @@ def all_finite(values: NDArray[np.float32]) -> bool:
         return bool(np.isfinite(np.vdot(values, values)) or np.isfinite(values).all())
 
 
-def stamp(path: Path) -> str:
-    """Something that changes when a file does, without reading it."""
-    status = path.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}"
-
-
 def wrong_format(path: Path, start: bytes, expected: str) -> ClefError:
     """Say what a file is, given that its first bytes are not those of `expected`."""
     if not start:

@@ -36,6 +36,7 @@ class Hub(BaseHTTPRequestHandler):
     """It has the golden model as owner/model. Its main branch moves on, to nothing, after each first download."""
 
     def do_HEAD(self):
+        self.server.asked = True
         owner, repo, _, revision, name = (self.path.split("?")[0].strip("/").split("/", 4) + [""] * 4)[:5]
         commit = {"main": self.server.main, "v1": FIRST, FIRST: FIRST}.get(revision)
         data = self.server.files.get(name) if commit == FIRST and (owner, repo) == ("owner", "model") else None
@@ -139,6 +140,18 @@ def test_a_fine_tunes_base_comes_from_the_commit_that_it_was_trained_on(hub, tmp
     )
     assert_logits(scored(tuned), plain_logits(head))
     assert_logits(scored(tuned, env=OFFLINE), plain_logits(head))
+
+
+def test_a_base_that_the_hub_lacks_matters_only_if_a_file_is_needed_from_it(hub, case, tmp_path):
+    write_adapter(case.model / "adapter", "models/base")
+    for name in hub.files.keys() - HEAD_FILES - {"other.safetensors"}:
+        (case.model / name).unlink()
+    assert_mentions(case.refusal(), "models/base", "It is the base model of", "--backbone")
+    assert "--backbone" in clef("inspect", case.model).stdout
+    np.save(case.folder / "lexical.npy", PlainHead(GOLDEN / "head/model").lexical(case.record))
+    case.record["lexical"], hub.asked = "lexical.npy", False
+    case.score("-o", tmp_path / "predictions.jsonl")
+    assert not hub.asked
 
 
 def test_another_models_states_are_refused_without_downloading_its_backbone(hub, tmp_path):
