@@ -3,7 +3,7 @@
 from typing import Any
 
 from clef_cli.checkpoint import compact_config
-from clef_cli.checkpoint.fine_tunes import TRAIN_CONFIG, Parts
+from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, TRAIN_CONFIG, Parts
 from clef_cli.checkpoint.folders import read_config, resolve
 from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone, has_backbone
@@ -76,6 +76,10 @@ def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> Back
     if base.get(BACKBONE_CONFIG) is None:
         raise base.lacks(
             f"{base} holds no backbone (no {BACKBONE_CONFIG}). Pass {option('backbone')} with its folder or hub id."
+        )
+    if base.has(ADAPTER_CONFIG):  # transformers would apply it by itself, and unchecked
+        raise ClefError(
+            f"{base} has an adapter among its weights. Move it into adapter/, or remove it if it is merged."
         )
     adapter, weights = parts.adapter, download_backbone(base)
     own_tokenizer = adapter and parts.folder.get(TOKENIZER_FILES[0])  # training may have added tokens

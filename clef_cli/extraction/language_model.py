@@ -104,7 +104,6 @@ def _load(folder: Path, config: Any, device: torch.device, dtype: Dtype | None) 
         trust_remote_code=False,
         ignore_mismatched_sizes=True,  # so that they are in the report
         output_loading_info=True,
-        adapter_kwargs={"subfolder": "no-adapter"},  # or it would apply one that lies in the folder, unchecked
     )
     check_loading(report)
     if any(weight.is_meta for weight in model.parameters()):  # offloaded, as not even all the devices had room
@@ -118,7 +117,8 @@ def _thinker(model: Any) -> Any:
 
 
 def _text_model(model: Any) -> Any:
-    base = _thinker(model).base_model
+    thinker = _thinker(model)
+    base = getattr(thinker, "model", thinker.base_model)
     return getattr(base, "language_model", base)
 
 

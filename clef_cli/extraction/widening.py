@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_BLOCK_VALUES = 1 << 22  # 16 MB: few enough to stay in cache from the widening to the product
+_BLOCK_VALUES = 1 << 23  # 32 MB. Smaller blocks make the products too narrow to be fast
 _CAPS_WITHOUT_BFLOAT16 = ("AVX512_CORE", "AVX512_CORE_VNNI")
 
 

@@ -151,8 +151,13 @@ def test_the_adapter_is_applied_once_however_the_parts_are_named(tmp_path, monke
     monkeypatch.setenv("CLEF_MODEL", str(tuned))
     assert_logits(predictions(None, REQUESTS, tmp_path, backbone=RELEASE), expected)
 
-    for name in ("config.json", "model.safetensors", "tokenizer.json"):  # transformers would apply this one itself
+    for name in ("config.json", "model.safetensors", "tokenizer.json"):
         shutil.copyfile(RELEASE / name, tuned / name)
+    with pytest.raises(ClefError, match="Move it into adapter/"):
+        predictions(tuned, REQUESTS, tmp_path, backbone=tuned)
+    (tuned / "adapter").mkdir()
+    for path in tuned.glob("adapter_*"):
+        path.rename(tuned / "adapter" / path.name)
     assert_logits(predictions(tuned, REQUESTS, tmp_path, backbone=tuned), expected)
 
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import kernels
 import numpy as np
 import pytest
 import tokenizers
@@ -301,7 +300,7 @@ def test_a_models_own_code_is_never_run(extract, copy, tmp_path, monkeypatch):
 
 
 def test_no_kernel_is_fetched_from_the_hub(extract, copy, monkeypatch):
-    asked = []
+    kernels, asked = pytest.importorskip("kernels"), []  # older releases of transformers do not bring it
     monkeypatch.setenv("USE_HUB_KERNELS", "YES")
     for module, name in ((hub_kernels, "get_kernel_hub"), (hub_kernels, "_kernels_kernelize"), (kernels, "get_kernel")):
         monkeypatch.setattr(module, name, lambda *arguments, **_: asked.append(arguments))
