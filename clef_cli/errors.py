@@ -93,7 +93,10 @@ def show(value: object) -> str:
     """A value from a user's file, quoted and short enough for a message."""
     if value is None or isinstance(value, bool):
         return "nothing" if value is None else str(value).lower()
-    text = f"'{value}'" if isinstance(value, str) else repr(value)
+    try:
+        text = f"'{value}'" if isinstance(value, str) else repr(value)
+    except ValueError:  # Python refuses to write out an integer of thousands of digits
+        return "a value with a huge number"
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
 

@@ -11,7 +11,6 @@ from clef_cli.errors import ClefError, count
 
 if TYPE_CHECKING:
     from clef_cli.jobs.job import JobKeywords, Totals
-    from clef_cli.jobs.running import Run
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,6 @@ class LongRun:
         bool, Option("--keep-going", help="Report each bad record, do the rest, and exit 2 at the end.")
     ] = False
     shard: Annotated[str | None, Option(metavar="K/N", help="Do every N-th record, starting with the K-th.")] = None
-
-    @contextmanager
-    def started(self, verb: str, source: str, *, results_on_stdout: bool = False) -> Iterator["Run"]:
-        from clef_cli.jobs.running import Run, Shard
-
-        shard = None if self.shard is None else Shard.parse(self.shard)
-        with self.keywords(verb, source, results_on_stdout=results_on_stdout) as keywords:
-            to = keywords["listener"]
-            yield Run(shard, self.resume, self.keep_going, to.note, to.error, lambda old: to.advance(reused=old))
 
     @contextmanager
     def keywords(self, verb: str, source: str, *, results_on_stdout: bool = False) -> Iterator["JobKeywords"]:

@@ -9,14 +9,14 @@ from clef_cli.choices import HalfFloat, Padding
 
 Records = Annotated[str, Argument(metavar="RECORDS", help="Records, or - for standard input.")]
 
-MODEL_HELP = "A folder, a head file or a Hugging Face id. Default: $CLEF_MODEL"
+MODEL_HELP = "A folder, a head or GGUF file, or a Hugging Face id. Default: $CLEF_MODEL"
 ModelOption = Annotated[
     str | None, Option("--model", metavar="MODEL", help=f"{MODEL_HELP}, else the model beside the input.")
 ]
 Config = Annotated[str | None, Option("--config", metavar="FILE", help="The head's config, if it has none beside it.")]
 LmHead = Annotated[
     str | None,
-    Option("--lm-head", metavar="PATH", help="The lm_head table: a model, a .safetensors file or an .npy file."),
+    Option("--lm-head", metavar="PATH", help="The lm_head table: a model, or a .safetensors, GGUF or .npy file."),
 ]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="Apply a file from `clef calibrate`.")
@@ -30,14 +30,15 @@ Minimum = Annotated[
     Option(
         "--min",
         metavar=GATE,
-        help="Fail if a metric is lower. Scopes: type/noul, category/NAME, question/ID, question/*. Repeatable.",
+        help="Fail if a metric is lower. Repeatable. Scopes: type/noul, category/NAME, question/ID, option/ID/OPTION, "
+        "field/NAME/VALUE, with * for each one.",
     ),
 ]
 Maximum = Annotated[list[str] | None, Option("--max", metavar=GATE, help="Fail if a metric is higher. Repeatable.")]
 
 
 Bins = Annotated[int, Option(metavar="N", help="The number of bins for ece.")]
-Seed = Annotated[int, Option(metavar="N", help="The seed for all resampling.")]
+Seed = Annotated[int, Option(metavar="N", help="The seed for simulations and cross-validation.")]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import threading
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,14 +42,19 @@ class Member:
                 widen(self._unpacked()[start : start + len(out)], out)
                 return
             row_bytes = layout.shape[1] * layout.dtype.itemsize
-            stream, step = self._stream_at(layout.offset + start * row_bytes), max(1, _PIECE_BYTES // row_bytes)
-            for first in range(0, len(out), step):
-                piece = out[first : first + step]
-                widen(np.ndarray(piece.shape, layout.dtype, stream.read(len(piece) * row_bytes)), piece)
-            while last and stream.read(_PIECE_BYTES):
-                pass
-        with self._lock:
-            self._streams = [] if last else [*self._streams, stream]
+            offset, step = layout.offset + start * row_bytes, max(1, _PIECE_BYTES // row_bytes)
+            with ExitStack() as closing:
+                stream = closing.enter_context(self._nearest_stream(offset))
+                while stream.read(min(offset - stream.tell(), _PIECE_BYTES)):  # seeking would switch the CRC off
+                    pass
+                for first in range(0, len(out), step):
+                    piece = out[first : first + step]
+                    widen(np.ndarray(piece.shape, layout.dtype, stream.read(len(piece) * row_bytes)), piece)
+                while last and stream.read(_PIECE_BYTES):
+                    pass
+                if not last:
+                    closing.pop_all()
+                    self._streams.append(stream)
 
     def sibling(self, name: str) -> NDArray[Any] | None:
         """Another, small array of the same archive, if it has one of that name."""
@@ -59,24 +64,25 @@ class Member:
             info = archive.getinfo(f"{name}.npy")
             if info.file_size > MAX_WHOLE_BYTES:
                 raise ClefError(f"{self._layout.path} ({name}) is over the limit of {MAX_WHOLE_BYTES >> 20} MiB.")
-            return np.lib.format.read_array(archive.open(info))
+            with archive.open(info) as stream:
+                return np.lib.format.read_array(stream)
 
-    def _stream_at(self, offset: int) -> IO[bytes]:
+    def _nearest_stream(self, offset: int) -> IO[bytes]:
         with self._lock:
             behind = [stream for stream in self._streams if stream.tell() <= offset]
-            stream = max(behind, key=lambda stream: stream.tell(), default=None) or self._open()
-            self._streams = [other for other in self._streams if other is not stream]
-        while stream.read(min(offset - stream.tell(), _PIECE_BYTES)):  # seeking would switch the CRC off
-            pass
-        return stream
+            if not behind:
+                return self._open()
+            self._streams.remove(nearest := max(behind, key=lambda stream: stream.tell()))
+            return nearest
 
     def _unpacked(self) -> NDArray[Any]:
         with self._lock:
             if self._whole is None:
                 layout = self._layout
-                self._whole = np.ndarray(
-                    layout.shape, layout.dtype, self._open().read(layout.end), layout.offset, order="F"
-                )
+                with self._open() as stream:
+                    self._whole = np.ndarray(
+                        layout.shape, layout.dtype, stream.read(layout.end), layout.offset, order="F"
+                    )
             return self._whole
 
     def _open(self) -> IO[bytes]:

@@ -4,7 +4,6 @@ import errno
 import os
 import secrets
 import shutil
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -61,7 +60,7 @@ def beside(path: Path, suffix: str) -> Path:
 
 @contextmanager
 def write_whole(path: Path) -> Iterator[BinaryIO]:
-    """Write to a temporary file, which becomes `path` if the block succeeds."""
+    """Write to a temporary file, which becomes `path` if the block succeeds. A link and permissions are kept."""
     with os_errors("write", path):
         if is_stream(path):
             with path.open("ab") as stream:
@@ -71,22 +70,13 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
         try:
             with temporary.open("xb") as file:
                 yield file
-                flush_to_disk(file)
-            publish(temporary, path)
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(OSError):
+                shutil.copymode(path, temporary)
+            temporary.replace(_target(path))
         finally:
             temporary.unlink(missing_ok=True)
-
-
-def flush_to_disk(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def publish(finished: Path, path: Path) -> None:
-    """Rename a finished file to `path`, keeping a symbolic link and the earlier file's permissions."""
-    with suppress(OSError):
-        shutil.copymode(path, finished)
-    finished.replace(_target(path))
 
 
 @contextmanager
@@ -117,34 +107,6 @@ def exclusive_writer(path: Path) -> Iterator[None]:
         with suppress(OSError):
             lock_file.unlink()
         lock.release()
-
-
-@contextmanager
-def exclusive(lock: Path, what: Path) -> Iterator[None]:
-    """Hold `lock` for the block, or refuse if another run does. The system releases it if this one dies."""
-    with lock.open("ab") as file:
-        try:
-            _take_lock(file.fileno())
-            if not os.path.samestat(os.fstat(file.fileno()), lock.stat()):
-                raise FileNotFoundError  # its last holder removed it just as this run opened it
-        except (BlockingIOError, PermissionError, FileNotFoundError):
-            raise ClefError(f"another run is writing {what}. Wait for it, or choose another name.") from None
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                lock.unlink()
-
-
-def _take_lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _target(path: Path) -> Path:

@@ -43,6 +43,8 @@ class Job(ABC):
     kept_journal: str | None = None
     # The switch that starts over, for a job that needs one.
     start_over: str | None = None
+    # Whether a row always gives the same line under the same settings, as a server's answer may not.
+    repeatable = False
     # Whether it tells the listener of each row itself, because its outcomes come long after most of the work.
     reports_progress = False
 

@@ -6,23 +6,22 @@ from pathlib import Path
 from clef_cli.errors import ClefError, option
 from clef_cli.files.arrays import stamp_of
 from clef_cli.files.rows import Row
+from clef_cli.jobs.job import Job
 from clef_cli.jobs.journal import Attempt, Entry, Journal
 
 
 class FinishedWork:
     """The work that was done under the present settings. It refuses an input that contradicts the latest of it."""
 
-    def __init__(self, journal: Journal, start_over: str | None) -> None:
-        self._start_over = start_over
+    def __init__(self, journal: Journal, job: Job) -> None:
+        self._start_over = job.start_over
         if journal.damage:
             raise self._refusal(journal.damage)
         attempts = [attempt for attempt in journal.attempts if attempt.settings == journal.settings]
         if journal.attempts and not attempts:
             raise self._refusal(f"{_changed_settings(journal)} changed since the earlier attempt")
         start = max((i for i, attempt in enumerate(attempts) if not attempt.resumed), default=0)
-        # What a fresh start set aside is kept only where its files show that it is still right. A server's answer,
-        # say, may have been set aside because the model behind it changed.
-        self._set_aside = {key: entry for key, entry in _by_key(attempts[:start]).items() if entry.files}
+        self._set_aside = _by_key(attempts[:start]) if job.repeatable else {}  # by a fresh start
         self._unclaimed = _by_key(attempts[start:])
         self._at_position = {entry.position: key for key, entry in self._unclaimed.items()}
         self.count = len(self._unclaimed.keys() | self._set_aside.keys())

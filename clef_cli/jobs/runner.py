@@ -114,7 +114,7 @@ class _Runner:
                 advice = f"{option('resume', True)} would have continued {journal.partial}"
                 self.options.listener.note(f"Starting over; {advice}.")
             return None
-        return FinishedWork(journal, self.job.start_over)
+        return FinishedWork(journal, self.job)
 
     def _reuse(self, journal: Journal, entry: Entry, row: Row) -> Entry | None:
         earlier = journal.line(entry)

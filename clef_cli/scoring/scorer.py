@@ -27,6 +27,8 @@ _WORTH_FORKING = 4 * CHUNK_ROWS
 
 
 class Scorer(Job):
+    repeatable = True
+
     def __init__(self, reader: RecordReader, wording: Wording, threads: int | None) -> None:
         self.reader, self.model, self.wording = reader, reader.model, wording
         self.threads = threads or usable_cores()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
+from clef_cli.schema.catalog import level_texts
 from clef_cli.schema.fields import is_whole, mapping, pick, plain
-from clef_cli.schema.labels import level_texts
 from clef_cli.schema.questions import (
     MAX_OPTIONS,
     MAX_QUESTIONS,
