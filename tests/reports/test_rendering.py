@@ -62,7 +62,7 @@ def test_of_many_groups_the_worst_are_shown(files):
     labels[0]["expected"] = {name: name != "q250" for name in labels[0]["expected"]}
     table = clef("eval", *files(predictions, labels)).stdout
     assert_mentions(table, "worst 20 of 300\n  q250", "280 more", "--all")
-    assert clef("eval", *files(predictions, labels), "--all").stdout.count("\n  q") == 300
+    assert len(re.findall(r"\n  q\d+ ", clef("eval", *files(predictions, labels), "--all").stdout)) == 300
 
 
 @pytest.mark.parametrize(("name", "message"), [("r.txt", ".json, .md, .xml, .html"), ("gone/r.md", "no folder")])

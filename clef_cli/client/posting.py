@@ -1,0 +1,156 @@
+"""Posting a body and getting a reply, with retries and within bounds."""
+
+import random
+import threading
+import time
+import weakref
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import NamedTuple
+
+import httpx
+
+from clef_cli.client.endpoint import KEY_VARIABLE, Endpoint
+from clef_cli.errors import ClefError, first_line, option
+from clef_cli.version import __version__
+
+TRIES = 5
+FIRST_WAIT = 0.5  # seconds; it doubles with each try
+LONGEST_WAIT = 300
+MAX_REPLY_BYTES = 16 << 20
+
+_SHOWN_CHARACTERS = 400
+_CHECK_KEY = f"Check {KEY_VARIABLE}."
+_CHECK_URL = "Check the URL's path, and the model's name."
+# The statuses that every other request would get too, with what to do about them.
+_FATAL = {401: _CHECK_KEY, 402: "Check the account's credit.", 403: _CHECK_KEY, 404: _CHECK_URL, 405: _CHECK_URL}
+# 501 is llama.cpp's lasting answer for a model that is not a decision model.
+_RETRIED = {408, 429, *range(500, 600)} - {501}
+
+
+class FatalError(ClefError):
+    """No other request would fare better, so the job stops even under `keep_going`."""
+
+
+class _PassingError(ClefError):
+    """Another try may succeed."""
+
+
+class Reply(NamedTuple):
+    body: bytes
+    seconds: float  # of the try that succeeded
+
+
+class Poster:
+    """Connections to one endpoint, for several threads to share."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.endpoint, self.timeout = endpoint, timeout
+        self.stopped = threading.Event()  # once it is set, nothing is tried again
+        self._paused_until = 0.0  # one Retry-After holds every thread back
+        self._client = _open_client(endpoint, timeout)
+        weakref.finalize(self, self._client.close)
+
+    def post(self, body: bytes) -> Reply:
+        for number in range(TRIES):
+            # The random part keeps threads that failed together from trying again together.
+            self._wait(FIRST_WAIT * 2 ** (number - 1) * random.uniform(0.75, 1) if number else 0)
+            try:
+                return self._try(body)
+            except (_PassingError, httpx.HTTPError) as error:
+                last = error
+        raise self._after_last_try(last)
+
+    def _wait(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := max(end, self._paused_until) - time.monotonic()) > 0:
+            if self.stopped.wait(left):
+                raise ClefError("the job was stopped.")
+
+    def _try(self, body: bytes) -> Reply:
+        start = time.monotonic()
+        with self._client.stream("POST", self.endpoint.url, content=body) as response:
+            content = _read(response, start + self.timeout)
+        if not response.is_success:
+            raise self._refusal(response, content)
+        if len(content) > MAX_REPLY_BYTES:
+            raise ClefError(f"the server's reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB.")
+        return Reply(content, time.monotonic() - start)
+
+    def _refusal(self, response: httpx.Response, content: bytes) -> ClefError:
+        status = response.status_code
+        said = f"{self.endpoint} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
+        if response.has_redirect_location:
+            target = self.endpoint.quote(response.headers["Location"].partition("?")[0][:_SHOWN_CHARACTERS])
+            return FatalError(f"{said}, to {target}. Redirects are not followed; give that URL if you trust it.")
+        said += f": {self.endpoint.quote(excerpt(content))}" if content.strip() else ""
+        if status in _FATAL:
+            return FatalError(f"{said}. {_FATAL[status]}")
+        if status not in _RETRIED:
+            return ClefError(f"{said}.")
+        pause = _retry_after(response.headers.get("Retry-After", ""))
+        if pause > LONGEST_WAIT:
+            return FatalError(f"{said}. It asks for a wait of {pause:,.0f} s, over the limit of {LONGEST_WAIT} s.")
+        self._paused_until = max(self._paused_until, time.monotonic() + pause)
+        return _PassingError(said)
+
+    def _after_last_try(self, error: Exception) -> ClefError:
+        cause, tries = self.endpoint.quote(first_line(error)), f"Gave up after {TRIES} tries."
+        match error:
+            case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
+                return FatalError(f"cannot connect to {self.endpoint}: {cause.rstrip('.')}. {tries}")
+            case httpx.TimeoutException():
+                return ClefError(f"{self.endpoint} gave no reply within {option('timeout', self.timeout)}. {tries}")
+            case httpx.HTTPError():
+                return ClefError(f"the connection to {self.endpoint} broke: {cause.rstrip('.')}. {tries}")
+        return ClefError(f"{error}. {tries}")
+
+
+def excerpt(content: bytes) -> str:
+    """The start of a reply, on one line."""
+    text = " ".join(content[: 8 * _SHOWN_CHARACTERS].decode(errors="replace").split())
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+
+
+def _open_client(endpoint: Endpoint, timeout: float) -> httpx.Client:
+    headers = {
+        "Accept": "application/json",
+        "Accept-Encoding": "identity",  # a small compressed reply could unpack to any size
+        "Content-Type": "application/json",
+        "User-Agent": f"clef/{__version__}",
+    }
+    if endpoint.key:
+        headers["Authorization"] = f"Bearer {endpoint.key}"
+    try:
+        return httpx.Client(
+            headers=headers,
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            follow_redirects=False,
+            verify=httpx.create_ssl_context(),  # made here so that SSL_CERT_FILE counts on loopback too
+            trust_env=not endpoint.is_loopback,  # a proxy can read plain HTTP, key and all
+        )
+    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+        raise ClefError(f"cannot use the environment's proxy or certificate settings: {first_line(error)}") from None
+
+
+def _read(response: httpx.Response, deadline: float) -> bytes:
+    """The body, up to just past the limit. httpx times each read alone, so a trickle would never time out."""
+    content = bytearray()
+    for chunk in response.iter_raw():
+        content += chunk
+        if len(content) > MAX_REPLY_BYTES:
+            break
+        if time.monotonic() > deadline:
+            raise httpx.ReadTimeout("timed out")
+    return bytes(content)
+
+
+def _retry_after(value: str) -> float:
+    """The seconds to wait, from a number of seconds or a date; 0 from anything else."""
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(value):
+            return max(0.0, mktime_tz(date) - time.time())
+    return 0.0

@@ -1,0 +1,112 @@
+"""The SystemOne wire format: a request's body, and the prediction that a reply gives.
+
+Both are built from named fields, never copied whole. So a label cannot reach the server, and the server's free text,
+which may repeat the key, cannot reach a file.
+"""
+
+import json
+from typing import Any
+
+from clef_cli.client.endpoint import Endpoint
+from clef_cli.client.posting import Reply, excerpt
+from clef_cli.errors import ClefError, at, show, show_all
+from clef_cli.evaluation.reading.loader import questions_answered
+from clef_cli.extraction.requests import Asked, Request
+from clef_cli.files.rows import Fields, parse
+from clef_cli.schema.fields import is_number, mapping
+
+_BY_OPTION = ("probabilities", "logits")
+_SWITCHES = ("abstained", "decision")
+_ANSWER_FIELDS = ("choice", "noul", "score", "confidence", "answer_confidence", *_BY_OPTION, *_SWITCHES)
+
+
+def request_body(request: Request, model: str | None) -> bytes:
+    questions = {asked.question.id: _question(asked) for asked in request.questions}
+    body = ({} if model is None else {"model": model}) | {"state": request.state, "questions": questions}
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()  # orjson refuses a long integer
+
+
+def _question(asked: Asked) -> dict[str, Any]:
+    described = {option: asked.descriptions.get(option) for option in asked.question.options}
+    criteria = {"choice": described, "score": list(described.values()), "noul": asked.descriptions or None}
+    fields = {"type": asked.question.type, "instructions": asked.instructions}
+    fields["criteria"] = criteria[asked.question.type]
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def prediction(request: Request, reply: Reply, endpoint: Endpoint) -> dict[str, Any]:
+    """The line of output for a reply, if that answers just what was asked."""
+    try:
+        response = _response(reply.body)
+        line: dict[str, Any] = {"id": request.id}
+        if isinstance(model := response.get("model"), str) and not endpoint.reveals_key(model):
+            line["model"] = model
+        line["answers"] = _answers(request, mapping(response["answers"], "'answers'"))
+        if isinstance(usage := response.get("usage"), dict):
+            line["usage"] = {name: n for name, n in usage.items() if is_number(n) and not endpoint.reveals_key(name)}
+        if isinstance(response.get("truncated"), bool):
+            line["truncated"] = response["truncated"]
+        questions_answered(line)  # eval's checks of the numbers, lest one bad reply make it refuse the whole file
+    except ClefError as error:
+        raise ClefError(f"the server's reply is wrong: {endpoint.quote(error.problem)}", *error.place) from None
+    return line | {"latency_ms": round(1000 * reply.seconds, 1)}
+
+
+def _response(body: bytes) -> Fields:
+    try:
+        response = parse(body)
+    except ClefError as error:
+        raise ClefError(f"{error.problem} It starts: {excerpt(body) or 'with nothing'}") from None
+    if isinstance(response, dict) and "answers" not in response:
+        response = response.get("result")  # Workers AI's wrapper
+    if not isinstance(response, dict) or "answers" not in response:
+        raise ClefError(f"it has no 'answers': {excerpt(body)}")
+    return response
+
+
+def _answers(request: Request, given: Fields) -> dict[str, Any]:
+    questions = {asked.question.id: asked for asked in request.questions}
+    if missing := [name for name in questions if name not in given]:
+        raise ClefError(f"it has no answer to {show_all(missing)}.")
+    if unasked := [name for name in given if name not in questions]:
+        raise ClefError(f"it answers {show_all(unasked)}, which was not asked.")
+    answers = {}
+    for name, asked in questions.items():
+        with at(f"question {show(name)}"):
+            answers[name] = _answer(asked, mapping(given[name], "an answer"))
+    return answers
+
+
+def _answer(asked: Asked, given: Fields) -> dict[str, Any]:
+    question = asked.question
+    if given.get("type", question.type) != question.type:
+        raise ClefError(f"a {question.type} was asked, but the answer's type is {show(given['type'])}.")
+    answer = {name: given[name] for name in _ANSWER_FIELDS if given.get(name) is not None}
+    if not answer.keys() & {*_BY_OPTION} and not (question.type == "noul" and "noul" in answer):
+        raise ClefError(f"it has no probabilities: {show(given)}.")
+    for name, value in answer.items():
+        _check_field(name, value, question.options)
+    if question.type == "score":
+        legend = answer["legend"] = dict(zip(question.options, asked.levels, strict=True))
+        _check_legend(given.get("legend"), legend)
+    return {"type": question.type} | answer
+
+
+def _check_field(name: str, value: Any, options: tuple[str, ...]) -> None:
+    if name in _BY_OPTION:
+        wanted = f"a number for each of {show_all(options)}"
+        is_right = isinstance(value, dict) and value.keys() == set(options) and all(map(is_number, value.values()))
+    elif name in _SWITCHES:
+        wanted, is_right = "true or false", isinstance(value, bool)
+    elif name == "choice":
+        wanted, is_right = f"one of {show_all(options)}", str(value) in options
+    else:
+        wanted, is_right = "a number", is_number(value)
+    if not is_right:
+        raise ClefError(f"'{name}' must be {wanted}; found {show(value)}.")
+
+
+def _check_legend(theirs: object, ours: dict[str, str]) -> None:
+    """A server may word the levels in its own way, but not number them otherwise."""
+    if isinstance(theirs, dict) and theirs != ours and sorted(theirs.values(), key=str) == sorted(ours.values()):
+        raise ClefError(f"its legend is {show(theirs)}, but the levels asked were {show(ours)}.")
