@@ -1,6 +1,9 @@
 name: Gate the model
 on: pull_request
 
+permissions:
+  contents: read
+
 env:
   RECORDS: sample_data/records.jsonl
   LABELS: sample_data/labels.jsonl
@@ -12,13 +15,13 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: pip install .
       - run: clef score "$RECORDS" --shard ${{ matrix.shard }}/2 -o preds.${{ matrix.shard }}.jsonl
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: preds-${{ matrix.shard }}
           path: preds.${{ matrix.shard }}.jsonl
@@ -28,12 +31,12 @@ jobs:
     if: ${{ !cancelled() }} # a skipped job would count as passed; without all its shards, eval fails
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: pip install .
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: preds-*
           merge-multiple: true

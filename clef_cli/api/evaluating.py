@@ -13,7 +13,8 @@ from clef_cli.evaluation.metrics.gates import Limits, parse_gates
 from clef_cli.evaluation.metrics.grading import MAX_BINS, MAX_SEED, Grader, Settings
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, fields_of
 from clef_cli.evaluation.metrics.report import Evaluation, evaluation
-from clef_cli.evaluation.reading.loader import Reading, read_labelled
+from clef_cli.evaluation.reading.loader import read_labelled
+from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.files.rows import Fields, PathLike, Source
 from clef_cli.schema.calibration import Calibration
 

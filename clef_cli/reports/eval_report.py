@@ -10,7 +10,7 @@ from clef_cli.evaluation.metrics.report import Evaluation
 from clef_cli.reports import parts
 from clef_cli.reports.detail_blocks import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View
-from clef_cli.schema.targets import loose
+from clef_cli.schema.fields import loose
 
 
 def describe_evaluation(result: Evaluation, view: View) -> Document:

@@ -5,7 +5,7 @@ import pytest
 import sysone
 import torch
 from scipy.stats import binom
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score, precision_recall_fscore_support, roc_auc_score
 from sysone.calibration import fit_temperature
 
 import clef_cli
@@ -64,6 +64,30 @@ def test_macro_f1_and_auc(seed):
     p, truth = rng.random(200).round(1), rng.random(200) < 0.4
     found = clef_cli.evaluate(*single_question(*zip(map(noul, p.tolist()), truth.tolist(), strict=True)))["overall"]
     assert found["auc"] == pytest.approx(roc_auc_score(truth, p), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_by_option(seed):
+    rng, options = np.random.default_rng(seed), np.array(list("abcdefg"))
+    p, truth = rng.dirichlet(np.arange(1, 8), 30), rng.choice(options[1:], 30).tolist()
+    pairs = [(choice(**dict(zip("abcdefg", row, strict=True))), t) for row, t in zip(p.tolist(), truth, strict=True)]
+    found, predicted = clef_cli.evaluate(*single_question(*pairs))["by_option"]["q"], options[p.argmax(1)].tolist()
+    assert list(found) == sorted({*truth, *predicted})
+    ours = [[group.get(name, np.nan) for group in found.values()] for name in ("precision", "recall", "f1", "n")]
+    np.testing.assert_allclose(ours, precision_recall_fscore_support(truth, predicted, zero_division=np.nan), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_auc_within_questions(seed):
+    rng = np.random.default_rng(seed)
+    p, truth = rng.random((60, 3)).round(1), rng.random((60, 3)) < [0.2, 0.5, 0.7]
+    predictions = [
+        {"id": i, "answers": dict(zip("abc", map(noul, row), strict=True))} for i, row in enumerate(p.tolist())
+    ]
+    labels = [{"id": i, "expected": dict(zip("abc", row, strict=True))} for i, row in enumerate(truth.tolist())]
+    [gate] = clef_cli.evaluate(predictions, labels, minimum={"auc_within_questions": 0})["gates"]
+    each = [roc_auc_score(truth[:, i], p[:, i]) for i in range(3)]
+    assert gate["value"] == pytest.approx(np.average(each, weights=truth.sum(0) * (~truth).sum(0)), abs=1e-9)
 
 
 @pytest.fixture

@@ -77,6 +77,12 @@ def token_mismatches(shifts: Shifts, groups: Groups) -> Doubles:
     return np.where((found == 0) & unknown, np.nan, found)
 
 
+def confident_flips(shifts: Shifts, groups: Groups) -> Doubles:
+    """Flips where the base's margin was above the given one. Its top choice alone gives no margin."""
+    unknown = groups.holding(flags(shifts.base, shifts.base.top_only))
+    return np.where(unknown, np.nan, groups.sum(shifts.flipped & shifts.confident))
+
+
 def p99_shift(shifts: Shifts, groups: Groups) -> Doubles:
     """The 99th percentile, interpolated between its two neighbours as `numpy.quantile` does."""
     rows = np.flatnonzero(shifts.paired)
@@ -102,13 +108,7 @@ def _count(groups: Groups, kept: Bools | None) -> Doubles | None:
 SHIFT_METRICS: dict[str, Metric[Shifts]] = by_name(
     counting("n", "higher", lambda _, groups: groups.sum(np.ones(len(groups.of)))),
     counting("token_mismatches", "lower", token_mismatches, defined="where both runs give usage.input_tokens"),
-    # Flips where the base's margin was above the given one.
-    counting(
-        "confident_flips",
-        "lower",
-        lambda shifts, groups: groups.sum(shifts.flipped & shifts.confident),
-        needs_probabilities=True,
-    ),
+    counting("confident_flips", "lower", confident_flips, defined="where the base gives every option's probability"),
     # Answers whose predicted option changed.
     counting("flips", "lower", lambda shifts, groups: groups.sum(shifts.flipped)),
     Metric("flip_rate", "lower", lambda shifts, groups: groups.sum(shifts.flipped) / np.bincount(groups.of)),

@@ -4,7 +4,7 @@ import numpy as np
 
 from clef_cli.evaluation.answers import Answers, Categories
 from clef_cli.evaluation.metrics.groups import sum_by
-from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.evaluation.reading.training import training_sums
 from clef_cli.files.rows import Source
 from clef_cli.ragged import Bools, Doubles, Ragged

@@ -16,8 +16,8 @@ from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTIO
 from clef_cli.evaluation.metrics.guards import mixtures
 from clef_cli.evaluation.metrics.measurements import Group, Measurements
 from clef_cli.evaluation.metrics.terms import Terms, flags
-from clef_cli.evaluation.reading.joining import Labels
-from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.evaluation.reading.labelling import Labels
+from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.ragged import Doubles
 from clef_cli.schema.calibration import Calibration
 from clef_cli.version import __version__
@@ -89,7 +89,7 @@ class Grades:
     """One run's `Measurements`, by the name of their grouping."""
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = self.basis = terms
+        self.terms = terms
         self._made: dict[str, Measurements] = {}
 
     def by(self, name: str) -> Measurements:
@@ -114,8 +114,6 @@ class Grader:
 
     def measure(self, labelled: Answers) -> Grades:
         return Grades(Terms(labelled, self.labels.targets, self.groupings, self.settings.bins, self.settings.seed))
-
-    scores = measure
 
     def report(self, grades: Grades, *, with_details: bool = False, with_intervals: bool = False) -> Report:
         terms = grades.terms

@@ -61,13 +61,15 @@ def _records(weights: Doubles, groups: Groups) -> Doubles:
 def _design_effect(residuals: Doubles, weights: Doubles, groups: Groups, prior: float) -> Doubles:
     """How many times [G] the mean's variance exceeds that of independent answers: from 1 to a record's size."""
     cells = groups.by_record
-    sizes = cells.sum(weights)
-    most = cells.sum_groups(sizes**2) / groups.sum(weights**2)
+    squares = cells.sum(residuals**2)
+    within = cells.sum_groups(squares)
+    # A record's size, on average. The records with mistakes may be the larger ones, and then theirs is what counts.
+    by_weight = cells.sum_groups(cells.sum(weights) ** 2) / groups.sum(weights**2)
+    size = np.fmax(by_weight, cells.sum_groups(cells.sum(weights > 0) * squares) / within)
     freedom = _records(weights, groups) - 1
     few_records = (1 + 1 / freedom) * (1 + 1.21 / freedom + 1.6 / freedom**2) ** 2  # unbiased, times about (t / z)^2
     between = few_records * cells.sum_groups(cells.sum(residuals) ** 2)
-    effect: Doubles = np.fmin(((between + prior * most) / (groups.sum(residuals**2) + prior)).clip(1), most)
-    return np.where(freedom > 0, effect, most)
+    return np.where(freedom > 0, ((between + prior * size) / (within + prior)).clip(1, size), size)
 
 
 def _end(added: int, share: Doubles, size: Doubles, squares: Doubles, cross: Doubles, spread: Doubles) -> Doubles:

@@ -13,12 +13,6 @@ from clef_cli.evaluation.metrics.measurements import Metric
 from clef_cli.evaluation.metrics.terms import Terms, option_names
 from clef_cli.files.rows import Source
 
-__all__ = ["Evaluation", "Grader", "Report", "Signature", "evaluation", "no_interval", "signature"]
-
-
-def signature(settings: object, heads: object, grader: Grader) -> Signature:
-    return grader.signature()
-
 
 class Evaluation(Report):
     baselines: NotRequired[dict[str, Report]]
