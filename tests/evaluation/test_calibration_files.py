@@ -74,7 +74,10 @@ def test_a_version_1_file_is_applied_to_raw_logits_once():
             was[name] | {"abstained": True} for name in ("urgent", "anger")
         ]
     expected = pytest.approx(measured(raw, LABELS, VERSION_1))
-    assert measured(applied, LABELS) == measured(applied, LABELS, VERSION_1) == expected
+    assert measured(applied, LABELS) == expected
+    only_logits = changed(applied, lambda answer: {key: answer[key] for key in ("type", "logits")})
+    for predictions in (applied, changed(applied, without_logits), only_logits, applied[:9] + raw[9:]):
+        assert measured(predictions, LABELS, VERSION_1) == expected
 
 
 def test_a_scaling_is_the_formula_of_the_manual():

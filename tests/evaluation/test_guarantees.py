@@ -34,7 +34,6 @@ def copied(rows, times):
         (Scenario(flat(2, 0.899), 60, "accuracy", 0.9, copies=5), 0),
         (Scenario(flat(2, 0.899), 60, "accuracy", 0.9, copies=5, decimals=2), 0),
         (Scenario(flat(2, 0.899), 60, "accuracy", 0.9, repeats=5), 0),
-        (Scenario(distorted(10, 1, np.linspace(-2, 2, 10), spread=0.2), 100, "accuracy", 0.15), 0),
         (Scenario(rare(0.2, 2.5), 200, "recall", 0.8), 1),
         (Scenario(rare(0.2, 2.5), 100, "recall", 0.8, copies=3), 0.9),
         (Scenario(plateau(0.799), 100, "precision", 0.8, copies=3), 0),
@@ -46,6 +45,13 @@ def test_guarantees_are_seldom_false_and_often_given(scenario, least_given):
     outcome = simulate(scenario, 200, at_once=200, population=3000)
     assert outcome.false <= 0.05
     assert outcome.given >= least_given
+
+
+def test_biases_are_not_judged_by_the_labels_that_fitted_them():
+    """Twelve biases from 120 labels flatter the model enough to use up all of the 5%."""
+    scenario = Scenario(distorted(12, 1, np.linspace(-3, 3, 12), spread=1), 120, "accuracy", 0.29)
+    outcome = simulate(scenario, 200, at_once=200, population=3000)
+    assert (outcome.with_biases > 0.9, outcome.given > 0.05, outcome.false < 0.02) == (True, True, True)
 
 
 def test_thresholds_are_for_the_scaled_probabilities():

@@ -22,9 +22,7 @@ SCENARIOS = {
     "A calibrated noul": Scenario(distorted(2), 500, "accuracy", 0.9),
     "4 options, temperature 3, skewed": Scenario(distorted(4, 3, SKEW), 500, "accuracy", 0.8),
     "3 options, temperature 3, two decimals": Scenario(distorted(3, 3), 500, "accuracy", 0.85, decimals=2),
-    "10 options, skewed, barely informed": Scenario(
-        distorted(10, 1, np.linspace(-2, 2, 10), 0.2), 100, "accuracy", 0.15
-    ),
+    "12 skewed options, ten labels each": Scenario(distorted(12, 1, np.linspace(-3, 3, 12), 1), 120, "accuracy", 0.29),
     "Always just short": Scenario(flat(2, 0.899), 500, "accuracy", 0.9),
     "Just short once biases are fitted": Scenario(flat(4, 0.799, SKEW), 200, "accuracy", 0.8),
     "Just short, copied twice": Scenario(flat(2, 0.899), 100, "accuracy", 0.9, copies=2),

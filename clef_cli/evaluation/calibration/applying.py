@@ -18,7 +18,8 @@ def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
     with at(answers.name):
         for origin in answers.origins:
             calibration.check_origin(origin)
-        if {origin.calibration for origin in answers.origins} == {calibration.mark}:  # `score` has scaled them
+        marks = {origin.calibration for origin in answers.origins}
+        if marks == {calibration.mark} and not _from_logits(answers, calibration).all():  # `score` has scaled them
             new = decided(calibration, questions, layout, answers.probabilities, asked)
         else:
             _check_inputs(answers, calibration)
@@ -46,6 +47,11 @@ def is_top_only(answers: Answers) -> Bools:
     return flags(answers, answers.top_only)
 
 
+def _from_logits(answers: Answers, calibration: Calibration) -> Bools:
+    """The answers [N] whose given probabilities a scaling does not read."""
+    return has_logits(answers) & (calibration.input != "probabilities") | has_failed(answers)
+
+
 def _refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
     """Refuse the first of some answers [N], naming it."""
     if wrong.any():
@@ -70,10 +76,11 @@ def _check_inputs(answers: Answers, calibration: Calibration) -> None:
             "the calibration was fitted to logits that differ from the model's probabilities, and this answer has no "
             "logits. Keep them in the predictions, or run `clef calibrate` on predictions without them.",
         )
-    if marks := [origin.calibration for origin in answers.origins if origin.calibration]:
-        from_logits = scaled & has_logits(answers) & (calibration.input != "probabilities")
-        if (predicted & ~from_logits).any():
+    for mark in dict.fromkeys(origin.calibration for origin in answers.origins if origin.calibration):
+        # An earlier calibration is undone only by starting again from the logits.
+        shaped = scaled if mark == calibration.mark else predicted
+        if (shaped & ~(scaled & _from_logits(answers, calibration))).any():
             raise ClefError(
-                f"some of these predictions were shaped by the calibration {marks[0]}, which cannot be undone. "
+                f"some of these predictions were shaped by the calibration {mark}, which cannot be undone. "
                 f"Score the records without {option('calibration')}."
             )

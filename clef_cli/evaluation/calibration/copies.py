@@ -1,10 +1,14 @@
 """Finding the records that are copies of others under another id. A copy is no new evidence.
 
-Two records with the same probabilities need not be copies, since rounding makes many ties. Taking a tie for a copy
-only weakens a guarantee, whereas missing a copy can break it.
+Copies have the same state, where a file gives it, or the same predictions. But two records with the same
+probabilities need not be copies, since rounding makes many ties. Taking a tie for a copy only weakens a guarantee,
+whereas missing a copy can break it.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from clef_cli.evaluation.answers import TIE, Answers
 from clef_cli.evaluation.calibration.applying import has_failed
@@ -21,16 +25,26 @@ _FLOAT32_NOISE = 1e-5  # a head's logits for one record differ by less than this
 
 def originals(answers: Answers, targets: Doubles, record: Ints) -> Ints:
     """For each record [R], the first of its copies. `record` [N] numbers them without gaps; none has repeats."""
-    labels = np.add.reduceat(value_hashes(answers, targets), np.flatnonzero(np.diff(record, prepend=-1)))
-    prediction = _equal_predictions(answers, record)
-    pattern = _numbered_pairs(prediction, np.unique(labels, return_inverse=True)[1])
-    digits = np.bincount(record, _digits(answers))
+    starts = np.flatnonzero(np.diff(record, prepend=-1))
+    labels = np.unique(np.add.reduceat(value_hashes(answers, targets), starts), return_inverse=True)[1]
+    states = answers.columns["state"].of[starts] if "state" in answers.columns else np.full(len(starts), -1)
+    known = states >= 0
+    known &= _labels_agree(states[known], labels[known])  # they do not if the state is a placeholder
+    by_state = _first_equal(np.where(known, -1 - _pairs(states, labels), np.arange(len(starts))))
+
+    distinct, place = np.unique(by_state, return_inverse=True)
+    predictions, digits = _equal_predictions(answers, record), np.bincount(record, _digits(answers))
+    by_prediction = _same_predictions(predictions[distinct], labels[distinct], digits[distinct])
+    found: Ints = distinct[by_prediction[place]]
+    return found
+
+
+def _same_predictions(predictions: Ints, labels: Ints, digits: NDArray[Any]) -> Ints:
+    """For each record, the first whose predictions are equal to its own beyond what chance explains."""
     telling = digits >= _TELLING_DIGITS
-    if not _labels_agree(prediction[telling], pattern[telling]):
+    if not _labels_agree(predictions[telling], labels[telling]):
         telling = digits >= _CERTAIN_DIGITS
-    copy = np.where(telling, -1 - prediction, _multiples(pattern))
-    _, first, place = np.unique(copy, return_index=True, return_inverse=True)
-    return first[place]
+    return _first_equal(np.where(telling, -1 - predictions, _multiples(_pairs(predictions, labels))))
 
 
 def _equal_predictions(answers: Answers, record: Ints) -> Ints:
@@ -61,10 +75,11 @@ def _digits(answers: Answers) -> Doubles:
     return free * np.where(is_rounded(2), 2, np.where(is_rounded(4), 4, _TELLING_DIGITS))
 
 
-def _labels_agree(prediction: Ints, pattern: Ints) -> bool:
-    first_of_pattern = np.unique(pattern, return_index=True)[1]
-    disagreeing = np.count_nonzero(np.bincount(prediction[first_of_pattern]) > 1)
-    return bool(disagreeing <= _DISAGREEMENT * np.count_nonzero(np.bincount(prediction) > 1))
+def _labels_agree(groups: Ints, labels: Ints) -> bool:
+    """Whether nearly every group of several records has one set of labels."""
+    one_of_each = np.unique(_pairs(groups, labels), return_index=True)[1]
+    disagreeing = np.count_nonzero(np.bincount(groups[one_of_each]) > 1)
+    return bool(disagreeing <= _DISAGREEMENT * np.count_nonzero(np.bincount(groups) > 1))
 
 
 def _multiples(pattern: Ints) -> Ints:
@@ -75,5 +90,11 @@ def _multiples(pattern: Ints) -> Ints:
     return numbers
 
 
-def _numbered_pairs(first: Ints, second: Ints) -> Ints:
-    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+def _pairs(first: Ints, second: Ints) -> Ints:
+    """A number for each distinct pair, without gaps."""
+    return np.unique(first * (second.max(initial=0) + 1) + second, return_inverse=True)[1]
+
+
+def _first_equal(numbers: Ints) -> Ints:
+    _, first, place = np.unique(numbers, return_index=True, return_inverse=True)
+    return first[place]
