@@ -17,9 +17,9 @@ from clef_cli.files.rows import PathLike
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TRAIN_CONFIG = "train_config.json"  # clef-finetune's
 
 _ADAPTER_PREFIXES = ("adapter/", "")
-TRAIN_CONFIG = "train_config.json"  # clef-finetune's
 _UNSLOTH_CONFIG = "unsloth_decision_config.json"
 _HUB_CACHE_PATH = re.compile(r"models--([\w.-]+?)--([\w.-]+)[/\\]snapshots[/\\]([0-9a-f]{40})[/\\]?$", re.ASCII)
 
@@ -46,6 +46,12 @@ class Parts:
     def adapter(self) -> Path | None:
         """The local folder of the adapter's config and weights."""
         if (prefix := self._adapter_prefix) is None:
+            trained_one = "lora" in read_config(self.folder, TRAIN_CONFIG)
+            if trained_one and self.given_backbone is None and not has_backbone(self.folder):
+                raise ClefError(
+                    f"{self.folder} was trained with an adapter, as its {TRAIN_CONFIG} shows, but has no adapter/. "
+                    f"Put that back, or pass {option('backbone')} with the merged model."
+                )
             return None
         if (weights := self.folder.get(prefix + ADAPTER_WEIGHTS)) is None:
             raise self.folder.lacks(
@@ -83,10 +89,12 @@ class Parts:
         found = [prefix for prefix in _ADAPTER_PREFIXES if self.folder.has(prefix + ADAPTER_CONFIG)]
         if len(found) > 1:
             raise ClefError(f"{self.folder} has two adapters, one in adapter/ and one beside it. Remove one.")
+        if found:
+            return found[0]
         for prefix in _ADAPTER_PREFIXES:
-            if not found and self.folder.on_disk(prefix + ADAPTER_WEIGHTS):
+            if self.folder.on_disk(prefix + ADAPTER_WEIGHTS):
                 raise ClefError(f"{self.folder} has {prefix}{ADAPTER_WEIGHTS} but no {prefix}{ADAPTER_CONFIG}.")
-        return next(iter(found), None)
+        return None
 
     @cached_property
     def _base_names(self) -> dict[str, str | None]:

@@ -57,16 +57,16 @@ class Checkpoint:
         """None for a head whose file holds its config."""
         if self.given_config is not None or self.head.config is not None:
             return self.given_config
-        problem = (
-            f"there is no {joint_config.CONFIG_FILE} beside {self.head.path}, and the number of attention heads "
-            f"cannot be read off the tensors. Pass {option('config')} with that of the release it was fine-tuned from."
-        )
         try:
             base = self.parts.backbone
         except ClefError as error:
-            raise ClefError(f"{problem} It could not be taken from the base: {error}") from error
+            needed = f"The base is needed for its {joint_config.CONFIG_FILE}, unless {option('config')} gives one."
+            raise ClefError(f"{error.problem} {needed}", *error.place) from error
         if (config := _first(base, _JOINT_CONFIGS)) is None:
-            raise base.lacks(problem)
+            raise base.lacks(
+                f"there is no {joint_config.CONFIG_FILE} beside {self.head.path}, and the number of attention heads "
+                f"cannot be read off the tensors. Pass {option('config')} with that of the release it came from."
+            )
         return config
 
     @property
@@ -97,7 +97,7 @@ class Checkpoint:
         if given is None and self.head.table is not None:
             return LmHead(*self.head.table)
         table = find_table(self.table_folder()) if given is None else open_table(given)
-        if table is None or self.parts.adapter is None:
+        if table is None or not self.parts.has_adapter or self.parts.adapter is None:
             return table
         modules = {"lm_head", "embed_tokens"} if str(table.name).endswith(TIED_NAME) else {"lm_head"}
         adapted = list_tensors(self.parts.adapter / ADAPTER_WEIGHTS)
@@ -124,8 +124,8 @@ def locate(model: PathLike, config: PathLike | None = None, backbone: PathLike |
     """Find a model's head and read its list of tensors. `config` and `backbone` take the place of the model's own."""
     if config == "":
         raise ClefError(f"{option('config')} is empty. Is a shell variable unset?")
-    if backbone is not None:
-        local_place(backbone)  # a mistyped path is an error even when nothing is needed from it
+    if backbone is not None and (local := local_place(backbone)):
+        backbone = Path(str(local))  # checked and absolute, since it may be read much later or never
     folder, file = resolve(model)
     file = file or _first(folder, _HEAD_FILES) or only_gguf(folder)
     if file is None:

@@ -81,19 +81,15 @@ class Model:
             )
 
     def _mismatch(self, states: Provenance) -> str | None:
-        parts, file = self.checkpoint.parts, self.checkpoint.head
+        """Why the states are not this model's; None if they may be scored."""
+        parts = self.checkpoint.parts
+        has_weights = parts.has_adapter or self.checkpoint.head.has_backbone or has_backbone(parts.folder)
+        if not has_weights or states.head == self.fingerprint:  # a bare head needn't wait for its hash
+            return None
         if parts.has_adapter:
-            if states.head == self.fingerprint or (
-                parts.adapter and states.adapter == adapter_fingerprint(parts.adapter)
-            ):
-                return None
-            return f"they were made without the adapter of {parts.folder}"
-        # Hashing is waited for last, since most models have no backbone and need not wait at all.
-        if states.head is None or not (file.has_backbone or has_backbone(parts.folder)):
-            return None
-        if states.head == self.fingerprint:
-            return None
-        if states.adapter is None and states.backbone == backbone_fingerprint(parts.folder):
+            same_adapter = parts.adapter and states.adapter == adapter_fingerprint(parts.adapter)
+            return None if same_adapter else f"they were made without the adapter of {parts.folder}"
+        if states.head is None or (states.adapter is None and states.backbone == backbone_fingerprint(parts.folder)):
             return None
         return f"their head is {states.head}, and {parts.folder} has another head and a backbone of its own"
 

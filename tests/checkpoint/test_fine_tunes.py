@@ -10,6 +10,7 @@ import clef_cli
 from clef_cli import ClefError
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, tokenizer_fingerprint
 from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.locate import locate
 from clef_cli.schema.provenance import Provenance
 from tests.support.gguf_models import llama_cpp_layout, write_gguf
 from tests.support.running import assert_logits, assert_mentions
@@ -115,6 +116,16 @@ def test_an_adapter_that_changes_the_table_rules_out_the_bases(tuned):
 def test_half_an_adapter_is_not_taken_for_none(tuned, name):
     (tuned / "adapter" / name).unlink()
     assert f"no adapter/{name}" in clef_cli.inspect(tuned)["problems"][0]
+
+
+def test_a_checkpoint_that_lost_its_adapter_scores_but_does_not_pass_for_its_base(tuned):
+    expected = score(tuned)
+    shutil.rmtree(tuned / "adapter")
+    write_json(tuned / "train_config.json", {"model": {"path": "models/base"}, "lora": {"r": 2}})
+    assert score(tuned) == expected
+    with pytest.raises(ClefError, match="was trained with an adapter"):
+        assert not locate(tuned).parts.adapter
+    assert locate(tuned, backbone=RELEASE).parts.adapter is None
 
 
 def test_a_backbones_fingerprint_survives_copying_and_sharding_but_no_change(tmp_path):

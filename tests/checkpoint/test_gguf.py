@@ -30,6 +30,14 @@ def test_a_mixed_quantisation_gives_the_releases_logits_and_its_own_temperatures
         assert list(answer["probabilities"].values()) == pytest.approx(softmax(logits), rel=1e-9)
 
 
+def test_each_bucket_of_temperatures(tmp_path):
+    buckets = {"2": 2.0, "3_5": 3.0, "6_10": 6.0, "11": 11.0}
+    metadata = METADATA | {f"clef.decision.temperature.score.{name}": value for name, value in buckets.items()}
+    temperature = clef_cli.load_model(write_gguf(tmp_path / "m.gguf", metadata, TENSORS)).architecture.temperature
+    assert [temperature("score", options) for options in (2, 3, 5, 6, 10, 11, 99)] == [2, 3, 3, 6, 6, 11, 11]
+    assert temperature("choice", 3) == 1
+
+
 @pytest.mark.parametrize("layout", [llama_cpp_layout, ollama_layout])
 def test_each_layout_as_a_blob_with_a_tied_table(tmp_path, layout):
     head = HEAD | {"residual_scorer.3.weight": HEAD["residual_scorer.3.weight"][0]}
