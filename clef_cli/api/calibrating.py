@@ -41,7 +41,7 @@ def calibrate(
         _targets("target_precision", target_precision),
     )
     settings = checked_settings(reading, bins, seed)
-    grader = Grader(*read_labelled(predictions, labels, reading), settings)
+    grader = Grader(*read_labelled(predictions, labels, reading, with_states=True), settings)
     return calibration_result(grader, targets, with_details=details)
 
 

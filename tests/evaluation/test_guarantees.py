@@ -132,6 +132,56 @@ def test_ties_that_come_from_coarse_numbers_are_not_copies():
     assert clef_cli.calibrate(predictions, labels)["copies"] == 0
 
 
+def test_copies_of_rounded_answers_are_known_by_their_state():
+    predictions, labels = alternating(60)
+    for states, copies in ((lambda i: f"ticket {i % 20}", 40), (lambda i: f"ticket {i}", 0), (lambda i: "text", 0)):
+        result = clef_cli.calibrate(predictions, [row | {"state": states(i)} for i, row in enumerate(labels)])
+        assert result["copies"] == copies
+
+
+def test_repeats_of_one_id_count_once_and_may_carry_their_labels():
+    rows = [
+        {"id": i, "repeat": repeat, "question": "q", "noul": 0.9 if i % 2 else 0.1, "label": bool(i % 2)}
+        for i in range(20)
+        for repeat in range(5)
+    ]
+    result = clef_cli.calibrate(rows, target_accuracy=0.9, target_recall={"q": 0.9})
+    assert (result["thresholds"]["q"]["threshold"], result["thresholds"]["q"]["labels_needed"]) == (None, 29)
+    assert result["cuts"]["q"]["targets"]["recall"]["labels_needed"] == 58
+
+
+def test_missing_predictions_count_against_a_guarantee_and_are_not_fitted():
+    predictions, labels = logged(1000, q=distorted(2, temperature=3, spread=4))
+    skipped, wrong = (
+        clef_cli.calibrate(predictions[:800], labels, missing=missing, target_recall={"q": 0.9}, target_accuracy=0.65)
+        for missing in ("skip", "wrong")
+    )
+    assert wrong["calibration"]["temperatures"] == pytest.approx(skipped["calibration"]["temperatures"])
+    assert (list(skipped["calibration"]["cuts"]), wrong["calibration"]["cuts"]) == (["q"], {})
+    assert wrong["cuts"]["q"]["targets"]["recall"]["best_target"] < 0.8
+    applied = clef_cli.evaluate(predictions[:800], labels, missing="wrong", calibration=wrong["calibration"])["overall"]
+    fit = wrong["thresholds"]["q"]
+    assert (applied["coverage"], applied["accuracy"]) == pytest.approx((fit["coverage"], fit["accuracy"]))
+
+
+def test_a_top_choice_alone_gets_a_threshold_but_no_scaling():
+    predictions, labels = logged(600, decimals=6, q=distorted(3, temperature=3))
+    rows = [
+        {"id": row["id"], "question": "q", "choice": max(p, key=p.get), "confidence": max(p.values())}
+        for row in predictions
+        for p in [row["answers"]["q"]["probabilities"]]
+    ]
+    result = clef_cli.calibrate(rows, labels, target_accuracy=0.8)
+    assert "with every option's probability" in result["temperatures"]["choice"]["note"]
+    fit, applied = (
+        result["thresholds"]["q"],
+        clef_cli.evaluate(rows, labels, calibration=result["calibration"])["overall"],
+    )
+    assert (applied["coverage"], applied["accuracy"]) == pytest.approx((fit["coverage"], fit["accuracy"]))
+    with pytest.raises(clef_cli.ClefError, match="has only the top one"):
+        clef_cli.evaluate(rows, labels, calibration=clef_cli.calibrate(predictions, labels)["calibration"])
+
+
 def test_a_mistake_that_recurs_counts_as_often_as_it_does():
     predictions, labels = logged(200, q=flat(3, 1.0))
     assert threshold_fit((predictions, labels), 0.9)["coverage"] == 1

@@ -34,8 +34,7 @@ def fit_thresholds(
     with_cuts: Collection[str],
 ) -> dict[str, ThresholdFit]:
     """`scaled` holds the answers under the calibration, and `held_out` under fits that did not see them."""
-    every = Ranking(evidence.question, scaled.confidence, _is_right(evidence, scaled))
-    ranking = _cautious_ranking(evidence, scaled, held_out, with_biases, every)
+    every, ranking = _rankings(evidence, scaled, held_out, with_biases)
     commonest = _Commonest(evidence, ranking)
     counts, questions = ranking.layout.counts, np.arange(len(evidence.names))
     places = ranking.lowest_shown(questions, np.full(len(questions), target))
@@ -68,27 +67,27 @@ def fit_thresholds(
     return fits
 
 
-def _is_right(evidence: Evidence, answers: Answers) -> Bools:
-    """Whether each answer [N] is wholly right: neither it nor its label is a tie, and the two agree."""
-    layout = answers.layout
+def _judged(evidence: Evidence, answers: Answers) -> tuple[Doubles, Bools]:
+    """Each answer's confidence [N], and whether it is wholly right: neither it nor its label is a tie, and they agree.
+
+    A missing prediction that counts as wrong does so at every threshold.
+    """
+    layout, failed = answers.layout, has_failed(answers)
     agrees = layout.max(answers.top & (answers.option_codes() == layout.spread(evidence.label)))
-    right: Bools = agrees & (layout.sum(answers.top) == 1) & ~has_failed(answers)
-    return right
+    return np.where(failed, 1, answers.confidence), agrees & (layout.sum(answers.top) == 1) & ~failed
 
 
-def _cautious_ranking(
-    evidence: Evidence, scaled: Answers, held_out: Answers, with_biases: Bools, every: Ranking
-) -> Ranking:
-    """The independent answers, with the most mistakes that any view of them gives."""
-    kept, right = evidence.independent, _is_right(evidence, scaled)
-    ranking = Ranking(evidence.question[kept], scaled.confidence[kept], right[kept])
+def _rankings(evidence: Evidence, scaled: Answers, held_out: Answers, with_biases: Bools) -> tuple[Ranking, Ranking]:
+    """Of all the answers; and of the independent ones, with the most mistakes that any view of them gives."""
+    kept, (confidence, right) = evidence.independent, _judged(evidence, scaled)
+    every = Ranking(evidence.question, confidence, right)
+    ranking = Ranking(evidence.question[kept], confidence[kept], right[kept])
     ranking.count_rate_of(every)
     # Biases change which option is on top, so they look better on the labels that fitted them than they are.
-    biased = with_biases[evidence.question]
-    confidence = np.where(biased, held_out.confidence, scaled.confidence)
-    right = np.where(biased, _is_right(evidence, held_out), right)
+    biased, (unseen_confidence, unseen_right) = with_biases[evidence.question], _judged(evidence, held_out)
+    confidence, right = np.where(biased, unseen_confidence, confidence), np.where(biased, unseen_right, right)
     ranking.count_mistakes_of(Ranking(evidence.question[kept], confidence[kept], right[kept]))
-    return ranking
+    return every, ranking
 
 
 class _Commonest:
