@@ -1,6 +1,5 @@
-"""Checks that transformers used a backbone's files as they were meant. It only warns, or says nothing, if not."""
+"""Checks that transformers uses a backbone's files as they were meant. It only warns, or says nothing, if not."""
 
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,39 +7,35 @@ from typing import Any
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.quantisation import backbone_quantisation
 from clef_cli.checkpoint.shards import tensors_on_disk
-from clef_cli.errors import ClefError, count, show, show_all
+from clef_cli.errors import ClefError, count, show_all
 from clef_cli.files.tensors import FLOAT_DTYPES
 
 # The modules for images, audio and speech, which a text request never reaches.
 _OTHER_MEDIA = {"visual", "audio_tower", "talker", "code2wav"}
-_INSTEAD = "Dequantise it, or compare the predictions that its own runtime makes."
 
 
-def check_quantisation(config: Any) -> bool:
-    """Whether the config declares a quantisation. transformers would ignore one that it does not know."""
-    parts = config, config.get_text_config(decoder=True)
-    declared = next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), None)
-    if declared is None:
+def check_quantisation(path: Path) -> bool:
+    """Whether the backbone is quantised. transformers would take an unknown method's integers for the weights."""
+    folder = LocalFolder(path)
+    method = backbone_quantisation(folder)
+    if method is None:
         return False
-    method = declared.get("quant_method")
     if method not in (*AUTO_QUANTIZATION_CONFIG_MAPPING, "bitsandbytes"):
-        named = "has no quant_method" if method is None else f"has the quant_method {show(method)}"
-        raise ClefError(f"its quantization_config {named}, so transformers cannot run it. {_INSTEAD}")
-    return True
-
-
-def check_dtypes(folder: Path, *, quantised: bool) -> None:
-    """Refuse integer or 8-bit weights that transformers would take for the values themselves."""
-    tensors = tensors_on_disk(LocalFolder(folder)) or {}
-    per_module = Counter(_module(name) for name in tensors if not name.endswith(".bias"))
+        raise ClefError(
+            f"transformers cannot run its quantisation ({method}). Serve it with its own runtime, and collect the "
+            "answers with `clef predict`."
+        )
+    tensors = tensors_on_disk(folder) or {}
+    # A scale is X.weight_scale or the like, or for bitsandbytes X.weight.absmax.
+    companions = (name for name in tensors if not name.endswith((".weight", ".bias")))
+    scaled = {name.rpartition(".")[0].removesuffix(".weight") for name in companions}
     for name, tensor in tensors.items():
-        if tensor.dtype in FLOAT_DTYPES or not name.endswith(("weight", "_proj")) or not _reads_text(name):
-            continue
-        if not quantised:
-            raise ClefError(f"{name} is quantised ({tensor.dtype}), but config.json does not say how. {_INSTEAD}")
-        if per_module[_module(name)] == 1:
+        module, _, part = name.rpartition(".")
+        if part == "weight" and tensor.dtype not in FLOAT_DTYPES and module not in scaled and _reads_text(name):
             raise ClefError(f"{name} is quantised ({tensor.dtype}), but has no scale beside it.")
+    return True
 
 
 def check_loading(report: Mapping[str, Any]) -> None:
@@ -57,8 +52,3 @@ def check_loading(report: Mapping[str, Any]) -> None:
 
 def _reads_text(name: str) -> bool:
     return _OTHER_MEDIA.isdisjoint(name.split("."))
-
-
-def _module(name: str) -> str:
-    """The module of `X.weight`, of `X.weight_scale`, and of bitsandbytes' `X.weight.absmax`."""
-    return name.rpartition(".")[0].removesuffix(".weight")

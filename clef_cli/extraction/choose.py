@@ -6,7 +6,7 @@ from clef_cli.checkpoint import compact_config
 from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, TRAIN_CONFIG, Parts
 from clef_cli.checkpoint.folders import read_config, resolve
 from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone, has_backbone
+from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone
 from clef_cli.errors import ClefError, option, require_extra
 from clef_cli.extraction.backbone import Backbone, BackboneFiles, BackboneOptions
 from clef_cli.files.rows import PathLike
@@ -58,12 +58,10 @@ def _with_adapter(parts: Parts) -> Parts:
     if parts.given_backbone is None:
         return parts
     given = Parts(parts.backbone)
-    if given.folder == parts.folder and has_backbone(given.folder):
-        return parts
-    if given.folder == parts.folder or not parts.has_adapter:
+    if not parts.has_adapter:
         return given if given.has_adapter else parts
-    merged_from = read_config(given.folder, _MERGE_NOTE).get("train_config")
-    if given.has_adapter or merged_from == read_config(parts.folder, TRAIN_CONFIG):
+    merged = read_config(given.folder, _MERGE_NOTE).get("train_config") == read_config(parts.folder, TRAIN_CONFIG)
+    if merged or (given.has_adapter and given.folder != parts.folder):
         raise ClefError(
             f"{parts.folder} has an adapter, and {given.folder} is a fine-tune already. "
             f"Pass one of them as {option('model')}, and at most its base as {option('backbone')}."

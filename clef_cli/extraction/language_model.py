@@ -12,7 +12,7 @@ from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, at, option, show
 from clef_cli.extraction import devices
 from clef_cli.extraction.backbone import BackboneFiles
-from clef_cli.extraction.backbone_weights import check_dtypes, check_loading, check_quantisation
+from clef_cli.extraction.backbone_weights import check_loading, check_quantisation
 from clef_cli.extraction.libraries import loading
 from clef_cli.extraction.widening import Widening, cpu_is_fast_in, widen_small_weights
 
@@ -32,8 +32,7 @@ class LanguageModel:
             config = _read_config(files.weights)
             if files.hidden_size not in (None, width := config.get_text_config(decoder=True).hidden_size):
                 raise ClefError(f"its hidden size is {width}, but the head reads {files.hidden_size}.")
-            quantised = check_quantisation(config)
-            check_dtypes(files.weights, quantised=quantised)
+            quantised = check_quantisation(files.weights)
             model = _load(files.weights, config, device, dtype)
         self.model_type: str = config.model_type
         self._text_model, self.dtype = _text_model(model), model.dtype

@@ -107,7 +107,9 @@ def _base_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """All in a config that shapes the vectors, and nothing that describes only the head."""
     fitted = {key: config["fitted"][key] for key in ("num_layers", "max_state_tokens", "max_option_tokens")}
     return (
-        {key: config[key] for key in ("base_model", "prompt_format")} | fitted | {"layout": config["params"]["layout"]}
+        {key: config[key] for key in ("base_model", "prompt_format")}
+        | fitted
+        | {"layout": config["params"].get("layout")}
     )
 
 

@@ -26,7 +26,7 @@ from tests.support import backbones
 from tests.support.backbones import RELEASE, SHIPPED, file_tokenizer, load_backbone, release_logits
 from tests.support.peers import release_module
 from tests.support.prompts import QUESTIONS, REQUEST, one_token_a_piece
-from tests.support.running import CLEF, GOLDEN, assert_logits, assert_mentions, read_lines, write_lines
+from tests.support.running import CLEF, GOLDEN, SAMPLE, assert_logits, assert_mentions, read_lines, write_lines
 
 PLAIN = {"q": {"type": "noul", "instructions": "Is it?"}}
 AWKWARD = [
@@ -241,14 +241,16 @@ FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size
 @pytest.mark.parametrize(
     ("change", "quantisation", "message"),
     [
-        (quantise(torch.int8, "_scale"), None, (MATRIX, "I8")),
-        (quantise(torch.int8, None), None, (MATRIX, "I8")),
-        (quantise(torch.float8_e4m3fn, "_scale"), None, (MATRIX, "F8_E4M3")),
-        (quantise(torch.float8_e4m3fn, "_scale"), {"quant_method": "novel"}, ("quant_method 'novel'",)),
+        (quantise(torch.int8, "_scale"), None, (MATRIX, "no quantization_config")),
+        (quantise(torch.int8, None), None, (MATRIX, "no quantization_config")),
+        (quantise(torch.float8_e4m3fn, "_scale"), None, (MATRIX, "no quantization_config")),
+        (quantise(torch.float8_e4m3fn, "_scale"), {"quant_method": "novel"}, ("(novel)",)),
         (quantise(torch.float8_e4m3fn, "_scale"), {"bits": 4, "group_size": 64}, ("no quant_method",)),
         (quantise(torch.float8_e4m3fn, "_scale"), FP8, ("no use for", MATRIX + "_scale")),
+        (quantise(torch.float8_e4m3fn, None), None, (MATRIX, "no quantization_config")),
         (quantise(torch.float8_e4m3fn, None), FP8, (MATRIX, "no scale")),
-        (quantise(torch.bfloat16, "_scale"), None, ("no use for", MATRIX + "_scale")),
+        (quantise(torch.bfloat16, "_scale"), None, (MATRIX + "_scale",)),
+        (quantise(torch.bfloat16, "_multiplier"), None, ("no use for", MATRIX + "_multiplier")),
         (lambda tensors: tensors.pop(MATRIX), None, ("lack 1 tensor", MATRIX)),
         (lambda tensors: tensors.update({MATRIX: torch.ones(3, 3)}), None, ("another shape", MATRIX)),
     ],
@@ -331,3 +333,11 @@ def test_scoring_never_imports_torch():
         "import sys, clef_cli.api.scoring, clef_cli.api.extracting, clef_cli.cli.app; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+def test_a_real_backbone_gives_the_samples_tokens_and_states(extract):
+    [saved], requests = read_lines(SAMPLE / "records.jsonl")[:1], read_lines(SAMPLE / "requests.jsonl")[:1]
+    [record] = extract(None, requests, backbone="HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32", store="float16")
+    assert record["input_ids"] == saved["input_ids"]
+    # The sample's states are float16, whose last bit another processor may round the other way.
+    np.testing.assert_allclose(np.load(record["hidden"]), np.load(SAMPLE / saved["hidden"]), rtol=2**-10, atol=1e-4)
