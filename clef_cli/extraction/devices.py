@@ -44,4 +44,5 @@ def device_map(
     sizes = {name: tensor.nbytes for name, tensor in tensors if not name.endswith(on_cpu)}
     if len(free) > 1 and sum(sizes.values()) > _WEIGHTS_SHARE * free[0]:
         return "balanced"
-    return dict.fromkeys(sizes, device)
+    # A weight is placed by its module's name, which also covers the tensors that a quantiser puts in its stead.
+    return {name.removesuffix(".weight"): device for name in sizes}

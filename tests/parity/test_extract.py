@@ -180,7 +180,7 @@ def test_only_the_text_model_goes_to_the_device(release):
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         stays = any(part in name for part in ("visual.", "audio_tower.", "lm_head.", "ngram_embedding.weight"))
         assert tensor.device.type == ("cpu" if stays else "meta"), name
-    needed = sum(tensor.nbytes for name, tensor in outline.state_dict().items() if name in placement)
+    needed = sum(weight.nbytes for weight in model.parameters() if weight.is_meta)
     assert devices.device_map(outline, text_model, device, [2 * needed, 2 * needed]) == placement
     assert devices.device_map(outline, text_model, device, [needed, needed]) == "balanced"
 
