@@ -117,6 +117,7 @@ def test_resume_redoes_only_a_half_written_line(case, failed_run):
         "the folder",
         "edited",
         "--padding",
+        "--hidden-dtype",
         "--shard",
         "--calibration",
         "the head's config",
@@ -132,6 +133,7 @@ def test_resume_refuses_a_different_job(case, failed_run, what):
         failed_run,
         {
             "--padding": ["--padding", "right"],
+            "--hidden-dtype": ["--hidden-dtype", "float16"],
             "--shard": ["--shard", "1/2"],
             "--calibration": ["--calibration", write_lines(case.folder / "c.json", [CALIBRATION])],
             "the head's config": ["--config", write_lines(case.folder / "config.json", [config | {"heads": 8}])],
@@ -303,6 +305,14 @@ def test_resume_sees_changed_states_beside_an_unused_lexical_file(case):
     command = "score", case.write(record, {"id": "bad"}), "-o", case.folder / "out", "--lm-head", case.model
     refusal(*command)
     np.save(case.states, 2 * case.hidden.astype(np.float64))
+    assert "files changed" in refusal(*command, "--resume")
+
+
+def test_resume_sees_a_lexical_file_that_was_rewritten_at_the_same_size(case):
+    np.save(lexical := case.folder / "lexical.npy", case.hidden[:12])
+    command = "score", case.write(case.record | {"lexical": lexical.name}, {"id": "bad"}), "-o", case.folder / "out"
+    refusal(*command)
+    np.save(lexical, case.hidden[12:24])
     assert "files changed" in refusal(*command, "--resume")
 
 
