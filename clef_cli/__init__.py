@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from clef_cli.api.extracting import extract
     from clef_cli.api.inspecting import inspect
     from clef_cli.api.loading import Model, load_model
+    from clef_cli.api.predicting import predict
     from clef_cli.api.scoring import score
     from clef_cli.api.tracing import trace
 
@@ -26,6 +27,7 @@ __all__ = [
     "extract",
     "inspect",
     "load_model",
+    "predict",
     "score",
     "trace",
 ]

@@ -7,13 +7,30 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from clef_cli.cli import calibrate, compare, evaluate, extract, score, trace
+from clef_cli.cli import calibrate, compare, evaluate, extract, predict, score, trace
 from clef_cli.cli import inspect as inspect_
 from clef_cli.cli.status import exit_statuses, import_numpy, prepare_process
 from clef_cli.version import __version__
 
+_SECTIONS = {
+    "Evaluate a log that you have": ("eval",),
+    "Check a quantisation or a port": ("predict", "compare", "inspect", "trace"),
+    "Choose a checkpoint and automate its answers": ("extract", "score", "calibrate"),
+}
+
+
+class _CommandsBySection(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names])
+
+
 app = typer.Typer(
+    cls=_CommandsBySection,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -34,9 +51,13 @@ def _clef(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Score, evaluate, compare and calibrate Clef decision models.
+    """Test Clef decision models before you ship them.
 
-    Exit status: 0 done; 1 a gate failed; 2 bad usage or input; 70 a bug in clef.
+    \b
+    requests --extract--> records --score--> predictions --eval--> report
+    requests ----------predict-------------> predictions
+
+    Exit status: 0 done; 1 a gate failed or a port diverged; 2 bad usage or input; 70 a bug in clef.
     """
 
 
@@ -66,6 +87,7 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
 _add_command("inspect", inspect_.run, inspect_.EXAMPLE)
 _add_command("extract", extract.run, extract.EXAMPLE)
 _add_command("score", score.run, score.EXAMPLE)
+_add_command("predict", predict.run, predict.EXAMPLE)
 _add_command("trace", trace.run, trace.EXAMPLE)
 _add_command("eval", evaluate.run, evaluate.EXAMPLE)
 _add_command("compare", compare.run, compare.EXAMPLE)

@@ -8,7 +8,7 @@ import pytest
 import clef_cli
 from tests.support.running import CLEF, GOLDEN, ROOT, SAMPLE, assert_mentions, clef
 
-COMMANDS = ["inspect", "extract", "score", "trace", "eval", "compare", "calibrate"]
+COMMANDS = ["inspect", "extract", "score", "predict", "trace", "eval", "compare", "calibrate"]
 
 
 def python(code, *arguments):

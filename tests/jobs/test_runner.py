@@ -49,7 +49,8 @@ def test_however_it_is_interrupted_each_row_is_done_once_and_written_in_order(tm
         for working in tmp_path.glob("out.*"):
             with working.open("ab") as file:
                 file.write(b'["half a li' * rng.randrange(2))
-    assert attempt(job := Shuffling(rng), output, resume=True) == {"done": 30, "failed": 0, "errors": []}
+    job = Shuffling(rng)
+    assert attempt(job, output, resume=True) == {"done": 30, "failed": 0, "errors": []}
     assert sorted(done + job.done) == [line["id"] for line in read_lines(output)] == list(range(30))
     assert list(tmp_path.iterdir()) == [output]
 
