@@ -24,7 +24,7 @@ def describe_calibration(result: CalibrationResult, view: View) -> Document:
     blocks: list[Block] = [parts.summary(before["n_questions"], before["skipped"], result["signature"])]
     blocks += parts.cautions(before)
     if result["copies"]:
-        blocks.append(Note(f"{count(result['copies'], 'record')} with another's answers and labels counted as copies."))
+        blocks.append(Note(f"Copies of other records count once with them: {count(result['copies'], 'record')}."))
     blocks += _scalings(result, view)
     if result["thresholds"]:
         blocks += _thresholds(result["thresholds"], result["calibration"]["target_accuracy"], view)

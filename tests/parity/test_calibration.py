@@ -70,7 +70,7 @@ def test_the_regression_finds_scipys_minimum_for_every_group(seed):
     p, targets = softmax(logits).round(2), np.eye(options)[draw_labels(rng, truth)]
     z, zero, group = np.log(p.clip(0.01)), p == 0, np.arange(groups).repeat(sizes)
     examples = Examples(Ragged(np.full(len(z), options)), z.ravel(), zero.ravel(), targets.ravel())
-    regression = Regression(examples, group, groups, biases=options)
+    regression = Regression(examples, group, biases=options)
 
     def loss(x, rows):
         data = -(targets[rows] * log_softmax(x[0] * z[rows] - x[1] * zero[rows] + x[2:], axis=1)).sum()

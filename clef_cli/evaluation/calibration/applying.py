@@ -64,9 +64,10 @@ def _check_inputs(answers: Answers, calibration: Calibration) -> None:
     scalings = [calibration.scaling(question) for question in answers.catalog.questions]
     predicted = ~has_failed(answers)
     scaled = predicted & np.array([scaling is not None for scaling in scalings])[answers.question]
+    has_cut = np.array([question.id in calibration.cuts for question in answers.catalog.questions])[answers.question]
     _refuse_any(
         answers,
-        scaled & is_top_only(answers),
+        (scaled | has_cut) & is_top_only(answers),
         "the calibration needs every option's probability, and this answer has only the top one.",
     )
     if calibration.input == "logits":

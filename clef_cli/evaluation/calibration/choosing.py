@@ -22,56 +22,52 @@ _NEGLIGIBLE = 1e-4  # of log loss an answer
 
 
 class Choice:
+    alone: Bools  # [Q], the questions that are a pool by themselves
+    methods: Ints  # [Q], into METHODS
+    types: dict[str, Scaling]  # of the types that some question follows
+    questions: dict[str, Scaling]  # of the questions that have their own
+    held_out: Answers  # each under the method and the fit that did not see its fold
+
     def __init__(self, evidence: Evidence, inputs: Inputs) -> None:
-        self._evidence, self._inputs, answers = evidence, inputs, evidence.answers
-        self._types = answers.catalog.types[answers.question].astype(np.int64)
-        self._used = evidence.independent & inputs.scalable
-        self.alone: Bools = (evidence.count(self._used) >= FEWEST_ANSWERS) & ~evidence.varies(self._types)  # [Q]
-        own_pool = len(TYPES) + np.cumsum(self.alone) - 1
-        self._pool = np.where(self.alone[evidence.question], own_pool[evidence.question], self._types)
+        self._evidence, self._inputs = evidence, inputs
+        used, question = evidence.independent & inputs.scalable, evidence.question
+        self.alone = (evidence.count(used) >= FEWEST_ANSWERS) & ~evidence.varies(evidence.type)
+        self._pool = np.where(self.alone[question], len(TYPES) + np.cumsum(self.alone)[question], evidence.type)
         self._candidates = list(candidates(evidence, inputs, self.alone))
 
-        losses, rows = self._losses(), np.arange(len(answers))
-        chosen = self._simplest(losses[:, evidence.fold, rows], self._used)
+        losses, rows = self._losses(), np.arange(len(question))
+        chosen = self._simplest(losses[:, evidence.fold, rows], used)
         # The same choice is made without each fold, so that the fold can judge it.
-        by_fold = [self._simplest(losses[:, i], self._used & (evidence.fold != i)) for i in range(FOLDS)]
-        without = np.array(by_fold)[evidence.fold, rows]
-        method = np.where(self._gains(self._held_out(without)) & inputs.scalable, chosen, NONE)
+        by_fold = np.array([self._simplest(losses[:, i], used & (evidence.fold != i)) for i in range(FOLDS)])
+        unseen = by_fold[evidence.fold, rows]
+        chosen[~self._gains(self._held_out(unseen))] = NONE
 
-        # A question of several types is in several pools, and is scaled only if all of them are.
-        self.methods: Ints = np.full(len(evidence.names), len(METHODS))  # [Q]
-        np.minimum.at(self.methods, evidence.question[inputs.scalable], method[inputs.scalable])
-        self.methods[self.methods == len(METHODS)] = NONE
-        self._method = np.where(inputs.scalable, self.methods[evidence.question], NONE)
-        self.held_out = self._held_out(np.where(self._method == NONE, NONE, without))
-
-    def type_scalings(self) -> dict[str, Scaling]:
-        """Of the types that some question follows."""
-        rows = np.flatnonzero(self._method == TYPE)
-        types, first = np.unique(self._types[rows], return_index=True)
-        return {TYPES[i]: self._candidates[0].scaling(row) for i, row in zip(types, rows[first].tolist(), strict=True)}
-
-    def own_scalings(self) -> dict[str, Scaling]:
-        scalings = {}
-        for candidate in self._candidates[1:]:
-            rows = np.flatnonzero(candidate.covers & (self._method == candidate.method))
-            questions, first = np.unique(self._evidence.question[rows], return_index=True)
-            for question, row in zip(questions.tolist(), rows[first].tolist(), strict=True):
-                scalings[self._evidence.names[question]] = candidate.scaling(row)
-        return scalings
+        # An id that has several types is in several pools, and is scaled only if all of them are.
+        self.methods = np.zeros(len(evidence.names), np.int64)
+        self.methods[question] = chosen
+        self.methods[evidence.varies(chosen) | (evidence.count(inputs.scalable) == 0)] = NONE
+        method = self.methods[question]
+        self.held_out = self._held_out(np.where(method == NONE, NONE, unseen))
+        self.types, self.questions = {}, {}
+        for candidate in self._candidates:
+            for one, scaling in candidate.scalings(method):
+                if candidate.method == TYPE:
+                    self.types[one.type] = scaling
+                else:
+                    self.questions[one.id] = scaling
 
     def _losses(self) -> Doubles:
         """`Candidate.losses` for each method; NaN where it was not fitted."""
         losses = np.full((len(METHODS), FOLDS, len(self._pool)), np.nan)
         losses[NONE] = self._errors(self._evidence.answers)[0]
         for candidate in self._candidates:
-            np.copyto(losses[candidate.method], candidate.losses, where=candidate.covers)
+            losses[candidate.method][:, candidate.rows] = candidate.losses
         return losses
 
     def _simplest(self, losses: Doubles, used: Bools) -> Ints:
         """For each answer's pool [N], the first method that no later one beats, judged by some answers."""
         # A type's temperature also reaches questions that have no labels, so it must help the type as a whole.
-        helps_type = _is_gain(losses[NONE] - losses[TYPE], self._types, used)[self._types]
+        helps_type = _is_gain(losses[NONE] - losses[TYPE], self._evidence.type, used)[self._evidence.type]
         by_method = list(losses)
         by_method[TYPE] = np.where(helps_type, losses[TYPE], np.nan)
         beaten = np.array([np.bincount(self._pool, np.isnan(one) & used) > 0 for one in by_method])
@@ -85,7 +81,7 @@ class Choice:
         answers = self._evidence.answers
         scalings = Scalings(np.full(len(answers), np.nan), np.ones(len(answers)), np.zeros(answers.layout.size))
         for candidate in self._candidates:
-            candidate.hold_out(method == candidate.method, scalings)
+            candidate.hold_out(method, scalings)
         scaled = scalings.apply(self._inputs.source, answers.layout, answers.logits, answers.probabilities)
         return replace(answers, probabilities=scaled)
 

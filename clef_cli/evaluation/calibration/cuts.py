@@ -42,13 +42,14 @@ class _Noul:
         self.p: Doubles = scaled.probabilities[first]
         self.true: Bools = evidence.targets[first] > 0.5 + TIE
         self.independent, self.failed = evidence.independent[rows], has_failed(scaled)[rows]
+        self.trues = int(np.count_nonzero(self.true & self.independent))
 
     def ranking(self, kept: Bools) -> Ranking:
         return Ranking(np.zeros(np.count_nonzero(kept), np.int64), self.p[kept], self.true[kept])
 
     def cut_for_recall(self, target: float) -> float | None:
         """The highest cut that is shown: the one that misses as many true labels as the binomial test allows."""
-        trues = np.count_nonzero(self.true & self.independent)
+        trues = self.trues
         passing = p_values(np.arange(trues), np.full(trues, trues), np.full(trues, target)) <= RISK
         if not passing.any():
             return None
@@ -63,14 +64,10 @@ class _Noul:
     def for_recall(self, target: float) -> tuple[float | None, TargetFit]:
         if (cut := self.cut_for_recall(target)) is not None:
             return cut, TargetFit(target=target, shown=True, best_target=None, labels_needed=None)
-        lower = TARGETS[target > TARGETS][::-1].tolist()
-        best = next((one for one in lower if self.cut_for_recall(one) is not None), None)
-        trues = np.count_nonzero(self.true & self.independent)
-        needed = (
-            math.ceil(answers_needed(target) * self.independent.sum() / trues)
-            if 0 < trues < answers_needed(target)
-            else None
-        )
+        lower = (one for one in reversed(TARGETS.tolist()) if one < target)
+        best, needed = next((one for one in lower if self.cut_for_recall(one) is not None), None), None
+        if 0 < self.trues < answers_needed(target):
+            needed = math.ceil(answers_needed(target) * self.independent.sum() / self.trues)
         return None, TargetFit(target=target, shown=False, best_target=best, labels_needed=needed)
 
     def for_precision(self, target: float) -> tuple[float | None, TargetFit]:
@@ -98,7 +95,7 @@ def fit_cut(evidence: Evidence, scaled: Answers, name: str, recall: float | None
     if precision is not None:
         lowest, fit["targets"]["precision"] = noul.for_precision(precision)
     if missed := [measure for measure, target in fit["targets"].items() if not target["shown"]]:
-        trues = count(int(np.count_nonzero(noul.true & noul.independent)), "true label")
+        trues = count(noul.trues, "true label")
         fit["note"] = f"no cut can be shown to reach the target {' or '.join(missed)}, with {trues}"
     elif lowest is not None and highest is not None and lowest > highest:
         fit["note"] = f"the recall needs a cut of at most {highest:.3g}, but the precision one of at least {lowest:.3g}"

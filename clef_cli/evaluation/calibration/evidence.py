@@ -14,6 +14,8 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Evidence:
+    """N counts the answers, O their options and Q their questions' ids."""
+
     answers: Answers
     targets: Doubles  # [O]
     names: list[str]  # [Q], the ids of the labelled questions
@@ -41,6 +43,11 @@ class Evidence:
             fold[place[record]],
             len(original) - len(distinct),
         )
+
+    @cached_property
+    def type(self) -> Ints:
+        """Each answer's type [N], as its place in `TYPES`."""
+        return self.answers.catalog.types[self.answers.question].astype(np.int64)
 
     @cached_property
     def label(self) -> Ints:

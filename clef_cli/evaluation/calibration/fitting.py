@@ -55,7 +55,7 @@ def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
         _check_nouls(evidence, targets)
         inputs = Inputs(evidence)
         choice = Choice(evidence, inputs)
-        calibration = Calibration(origin, inputs.source, choice.type_scalings(), choice.own_scalings())
+        calibration = Calibration(origin, inputs.source, choice.types, choice.questions)
         left_alone = _left_alone(evidence, inputs, choice, calibration, targets)
     calibration = replace(calibration, questions=dict(sorted({**calibration.questions, **left_alone}.items())))
     scaled = calibrated_answers(answers, calibration)
@@ -107,7 +107,7 @@ def _left_alone(
     temperature that makes today's probabilities from the logits, and so means the same for any predictions.
     """
     types = [TYPES.index(name) for name in calibration.types]
-    type_is_scaled = evidence.count(np.isin(evidence.answers.catalog.types[evidence.answers.question], types)) > 0
+    type_is_scaled = evidence.count(np.isin(evidence.type, types)) > 0
     from_logits = ~inputs.top_only & (inputs.source != "probabilities")
     entries: dict[str, Scaling | None] = {}
     for question in np.flatnonzero((choice.methods == NONE) & (type_is_scaled | from_logits)).tolist():

@@ -36,6 +36,8 @@ def common_origin(origins: list[Origin]) -> Origin:
 
 
 class Inputs:
+    """What the scalings read of some labelled answers."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, answers = evidence, evidence.answers
         # The answers [N] that can be scaled. A file cannot tell a question's answers apart, so one spoils them all.
@@ -89,6 +91,7 @@ class Inputs:
         smallest = float(p[p >= DEFAULT_FLOOR].min(initial=1))
         return smallest if (p == 0).any() and smallest >= _FINEST_ROUNDING else DEFAULT_FLOOR
 
+    @cached_property
     def examples(self) -> Examples:
         answers, rounded = self._evidence.answers, self.highest_floor > DEFAULT_FLOOR
         return Examples(

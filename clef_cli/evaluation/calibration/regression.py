@@ -30,6 +30,10 @@ class Examples(NamedTuple):
     zero: Bools  # [O]
     targets: Doubles  # [O]
 
+    def take(self, rows: Ints) -> "Examples":
+        at = self.layout.options_of(rows)
+        return Examples(Ragged(self.layout.counts[rows]), self.inputs[at], self.zero[at], self.targets[at])
+
 
 class _Tile(NamedTuple):
     """Groups with one number of options, as dense arrays. Sums over these are several times as fast as ragged ones."""
@@ -81,19 +85,19 @@ class _Tile(NamedTuple):
 
 
 class Regression:
-    """A scaling for each group. `group` [N] is each answer's, or -1; with biases, all have that many options."""
+    """A scaling for each group. `group` [N] is each answer's, without gaps. With biases, all have as many options."""
 
-    def __init__(self, examples: Examples, group: Ints, groups: int, biases: int = 0) -> None:
-        self.group, self._tiles = group, list(_tiles(examples, group))
-        self.start = np.zeros((groups, 2 + biases))
+    def __init__(self, examples: Examples, group: Ints, biases: int = 0) -> None:
+        self._group, self._tiles = group, list(_tiles(examples, group))
+        self.start = np.zeros((group.max(initial=-1) + 1, 2 + biases))
         self.start[:, SHARPNESS] = 1
         self._least = np.array([1 / TEMPERATURE_BOUNDS[1], 0, *[-np.inf] * biases])
         self._most = np.array([1 / TEMPERATURE_BOUNDS[0], np.inf, *[np.inf] * biases])
         self._penalty = np.array([0, _DROP_PRIOR**-2, *[_BIAS_PRIOR**-2] * biases])
 
     def losses(self, parameters: Doubles) -> Doubles:
-        """Each answer's log loss [N]; 0 outside the groups."""
-        losses = np.zeros(len(self.group) + 1)  # padding lands in the extra place
+        """Each answer's log loss [N]."""
+        losses = np.zeros(len(self._group) + 1)  # padding lands in the extra place
         for tile in self._tiles:
             losses[tile.rows] = tile.predict(parameters)[1]
         return losses[:-1]
@@ -101,7 +105,7 @@ class Regression:
     def fit(self, used: Bools, start: Doubles, precision: float) -> Doubles:
         """The parameters [G, P] that are best for some answers [N], to within `precision` of loss an answer."""
         weight = np.append(used, False).astype(np.float64)
-        enough = precision * np.bincount(self.group[used & (self.group >= 0)], minlength=len(start))
+        enough = precision * np.bincount(self._group[used], minlength=len(start))
         best, trial = start.copy(), start.copy()
         lowest, active = np.full(len(start), np.inf), enough > 0
         for _ in range(_STEPS):
@@ -152,8 +156,8 @@ def _newton_step(gradient: Doubles, hessian: Doubles, held: Bools) -> Doubles:
 
 def _tiles(examples: Examples, group: Ints) -> Iterator[_Tile]:
     layout = examples.layout
-    for options in np.unique(layout.counts[group >= 0]).tolist():
-        rows = np.flatnonzero((layout.counts == options) & (group >= 0))
+    for options in np.unique(layout.counts).tolist():
+        rows = np.flatnonzero(layout.counts == options)
         rows = rows[np.argsort(group[rows], kind="stable")]
         groups, starts, sizes = np.unique(group[rows], return_index=True, return_counts=True)
         size_class = np.ceil(np.log(sizes) / np.log(_SIZE_GROWTH))

@@ -45,11 +45,10 @@ def fit_thresholds(
 
     sizes, mistakes = (column[places] for column in every.accepted(ranking))
     thresholds, needed = ranking.thresholds(places), ranking.labels_needed(target).tolist()
-    too_few = f"too few labels: it takes at least {count(fewest := answers_needed(target), 'accepted answer')}"
-    fits = {}
-    for i, (name, n, place) in enumerate(
-        zip(evidence.names, every.layout.counts.tolist(), places.tolist(), strict=True)
-    ):
+    fewest = answers_needed(target)
+    too_few = f"too few labels: it takes at least {count(fewest, 'accepted answer')}"
+    totals, fits = every.layout.counts.tolist(), {}
+    for i, (name, n, place) in enumerate(zip(evidence.names, totals, places.tolist(), strict=True)):
         if name in with_cuts:
             continue
         fit = fits[name] = ThresholdFit(
