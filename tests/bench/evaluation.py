@@ -1,4 +1,4 @@
-"""`clef eval` beside sysone, and `compare` and `calibrate` beside `eval`."""
+"""`clef eval` beside sysone and 0.1.0, and `compare` and `calibrate` beside `eval`."""
 
 import json
 import time
@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import clef_cli
-from tests.bench.timing import CLEF, PEER, header, once, row, timed
+from tests.bench.timing import CLEF, PEER, first_release, header, once, row, timed
 from tests.support.workloads import QUESTIONS, evaluation_rows
 
 NOUL = QUESTIONS["urgent"]
@@ -56,15 +56,22 @@ def evaluation(data, seed, peers):
         "compare --labels, 100,000": ["compare", predictions, other, "--labels", labels],
         "calibrate --target-accuracy, 100,000": ["calibrate", *files, "-o", data / "c.json", "--target-accuracy", 0.9],
     }
-    header("Command", "clef (s)", "Peak MB", "sysone peer")
-    for number, (name, command) in enumerate(commands.items()):
+    new_commands = {
+        "eval --by FIELD, 100,000": ["eval", *files, "--by", "category"],
+        "eval --rows FILE.csv, 100,000": ["eval", *files, "--rows", data / "rows.csv"],
+    }
+    header("Command", "clef (s)", "Peak MB", "0.1.0 (s)", "sysone peer")
+    for number, (name, command) in enumerate((commands | new_commands).items()):
         ours, theirs = timed([*CLEF, *command], repeats=3), ""
+        first = (
+            f"{timed([*first_release(data), *command], repeats=3).seconds:.2f}" if peers and name in commands else ""
+        )
         if peers and number < 2:
             seconds = timed([*PEER, "report", *command[1:]]).seconds
             theirs = f"{seconds:.1f} s, {seconds / ours.seconds:.0f}x"
-        row(name, f"{ours.seconds:.2f}", f"{ours.megabytes:.0f}", theirs)
+        row(name, f"{ours.seconds:.2f}", f"{ours.megabytes:.0f}", first, theirs)
 
     rows = [[json.loads(line) for line in path.read_text().splitlines()] for path in files]
     start = time.perf_counter()
     clef_cli.evaluate(*rows)
-    row("Python API, 100,000 in memory", f"{time.perf_counter() - start:.2f}", "", "")
+    row("Python API, 100,000 in memory", f"{time.perf_counter() - start:.2f}", "", "", "")

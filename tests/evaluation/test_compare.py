@@ -271,3 +271,33 @@ def test_several_runs_are_ranked_best_first(tmp_path):
 
 def test_one_failing_run_fails_the_comparison():
     assert not clef_cli.compare(BASE, BASE, NEW, BASE, maximum={"flips": 0})["passed"]
+
+
+def test_a_confidence_at_the_threshold_reaches_it():
+    assert against(nouls(0.75, 0.75), nouls(0.9, 0.9), threshold=0.75)["crossings"] == 0
+
+
+def test_a_margin_is_over_the_runner_up():
+    base, new = (
+        single_question((answer, None))[0] for answer in (choice(a=0.65, b=0.2, c=0.15), choice(a=0, b=1, c=0))
+    )
+    found = against(base, new)
+    assert (found["confident_flips"], found["flipped"][0]["base_margin"]) == (1, pytest.approx(0.45))
+
+
+def test_ties_in_the_ranking_go_to_fewer_flips_and_an_undefined_value_comes_last():
+    assert [run["rank"] for run in clef_cli.compare(BASE, NEW, BASE, labels=LABELS)["runs"]] == [2, 1]
+    runs = clef_cli.compare(with_tokens(5), with_tokens(None), with_tokens(6), metric="token_mismatches")["runs"]
+    assert [run["rank"] for run in runs] == [2, 1]
+
+
+def test_failed_answers_dilute_no_mean_and_leave_no_unpaired_interval():
+    base, labels = single_question(*[(noul(0.9), True)] * 10)
+    found = against(base, [{"id": "r1", "error": "timeout"}, *nouls(*[0.8] * 10)[1:]], labels=labels, missing="wrong")
+    assert found["mean_shift"] == pytest.approx(0.1)
+    assert list(found["intervals"]["overall"]) == ["accuracy"]
+
+
+def test_the_base_is_measured_on_every_answer_too():
+    hiding, _ = single_question(*[(noul(0.9, abstained=not row["expected"]["q"]), None) for row in LABELS])
+    assert against(hiding, BASE, labels=LABELS)["changes"]["overall"]["accuracy"] == 0.25

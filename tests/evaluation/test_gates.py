@@ -5,7 +5,7 @@ import pytest
 
 import clef_cli
 from tests.support.cases import choice, noul, single_question
-from tests.support.running import GOLDEN, assert_mentions, clef, refusal
+from tests.support.running import GOLDEN, SAMPLE, assert_mentions, clef, refusal
 
 BOTH = GOLDEN / "eval/preds.jsonl", GOLDEN / "eval/labels.jsonl"
 SYSONE = json.loads((GOLDEN / "eval/sysone_report.json").read_text())
@@ -175,3 +175,36 @@ def test_a_gate_on_the_labels_that_fitted_the_calibration_is_refused(tmp_path):
     assert "These labels fitted the calibration" in clef("eval", *BOTH, "--calibration", tmp_path / "c.json").stdout
     fresh = single_question((noul(0.9), True))
     assert clef_cli.evaluate(*fresh, calibration=calibration, minimum={"accuracy": 0.5})["passed"]
+
+
+def test_a_tiny_value_fails_a_limit_of_zero():
+    assert not clef_cli.evaluate(*single_question((noul(1 - 1e-9), True)), maximum={"distance": 0})["passed"]
+
+
+def test_an_upper_limit_on_auc_is_on_the_pooled_one_alone():
+    predictions, labels = single_question((noul(0.9), True), (noul(0.1), False))
+    predictions[1]["answers"], labels[1]["expected"] = {"other": noul(0.1)}, {"other": False}
+    assert clef_cli.evaluate(predictions, labels, maximum={"auc": 1})["passed"]
+    [gate] = clef_cli.evaluate(predictions, labels, minimum={"auc": 0.5})["gates"]
+    assert (gate["metric"], gate["value"], gate["passed"]) == ("auc_within_questions", None, False)
+
+
+def test_a_field_whose_name_has_a_slash():
+    predictions, labels = single_question((noul(0.9), True))
+    gates = {"field/free/paid/free:accuracy": 1}
+    assert clef_cli.evaluate(predictions, [labels[0] | {"free/paid": "free"}], by="free/paid", minimum=gates)["passed"]
+
+
+def test_a_calibration_that_is_asked_for_may_abstain():
+    rows = single_question((noul(0.99), True), (noul(0.6), False))
+    calibration = {"format": "clef-calibration", "version": 1, "temperatures": {}, "thresholds": {"q": 0.9}}
+    assert clef_cli.evaluate(*rows, calibration=calibration, minimum={"accuracy": 1})["passed"]
+
+
+def test_compare_refuses_a_gate_on_the_labels_that_fitted_a_runs_calibration():
+    records, model, labels = SAMPLE / "records.jsonl", SAMPLE / "model", SAMPLE / "labels.jsonl"
+    raw = list(clef_cli.score(records, model))
+    calibrated = list(clef_cli.score(records, model, calibration=clef_cli.calibrate(raw, labels)["calibration"]))
+    assert clef_cli.compare(raw, calibrated, labels=labels)["runs"][0]["report"]["fitted_labels"]
+    with pytest.raises(clef_cli.ClefError, match="fitted the calibration"):
+        clef_cli.compare(raw, calibrated, labels=labels, max_regression={"ece": 0.1})

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict, cast
 
-import numpy as np
-
 from clef_cli.choices import Join, Missing
 from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.calibration.applying import calibrated_answers
@@ -13,6 +11,7 @@ from clef_cli.evaluation.calibration.recognising import are_fitted_labels
 from clef_cli.evaluation.metrics.definitions import metrics_of
 from clef_cli.evaluation.metrics.details import Details, details
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, Groupings, grouping
+from clef_cli.evaluation.metrics.groups import distinct
 from clef_cli.evaluation.metrics.guards import mixtures
 from clef_cli.evaluation.metrics.measurements import Group, Measurements
 from clef_cli.evaluation.metrics.terms import Terms, flags
@@ -132,7 +131,7 @@ class Grader:
 
 def cautions(answers: Answers) -> Cautions:
     return Cautions(
-        truncated=len(np.unique(answers.record[flags(answers, answers.truncated)])),
+        truncated=len(distinct(answers.record[flags(answers, answers.truncated)])[0]),
         failed=int(flags(answers, answers.failed).sum()),
         top_only=int(flags(answers, answers.top_only).sum()),
         mixed=mixtures(answers.origins),
