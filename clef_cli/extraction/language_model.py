@@ -8,13 +8,15 @@ from typing import Any
 import torch
 import transformers
 
+from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.shards import tensors_on_disk
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, at, option, show
 from clef_cli.extraction import devices
 from clef_cli.extraction.backbone import BackboneFiles
 from clef_cli.extraction.backbone_weights import check_loading, check_quantisation
 from clef_cli.extraction.libraries import loading
-from clef_cli.extraction.widening import Widening, cpu_is_fast_in, widen_small_weights
+from clef_cli.extraction.widening import Widening, cpu_is_fast_in, restore_float32_weights, widen_small_weights
 
 OMNI = "qwen3_omni_moe"
 
@@ -40,6 +42,7 @@ class LanguageModel:
         self._computing: AbstractContextManager[object] = nullcontext()
         if dtype is None and device.type == "cpu" and not quantised and not cpu_is_fast_in(self.dtype):
             widen_small_weights(self._text_model)
+            restore_float32_weights(model, tensors_on_disk(LocalFolder(files.weights)) or {})
             self._computing, self.dtype = Widening(), torch.float32
         if files.adapter is not None:
             with loading(f"the adapter in {files.adapter}"):

@@ -13,6 +13,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from clef_cli.files.tensors import FileTensor
+
 _BLOCK_VALUES = 1 << 23  # 32 MB. Smaller blocks make the products too narrow to be fast
 _CAPS_WITHOUT_BFLOAT16 = ("AVX512_CORE", "AVX512_CORE_VNNI")
 
@@ -42,6 +44,13 @@ def widen_small_weights(model: Any) -> None:
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 if tensor.is_floating_point():
                     tensor.data = tensor.data.float()
+
+
+def restore_float32_weights(model: Any, stored: Mapping[str, FileTensor]) -> None:
+    """A checkpoint may keep a few small tensors in float32, and loading has rounded those to 16 bits too."""
+    for name, weight in model.named_parameters():
+        if weight.dtype == torch.float32 and name in stored and stored[name].dtype == "F32":
+            weight.data = torch.from_numpy(stored[name].read())
 
 
 class Widening(TorchFunctionMode):

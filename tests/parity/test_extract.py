@@ -127,6 +127,13 @@ def test_each_layout_gives_the_releases_logits(extract, release, how, monkeypatc
     assert_logits(clef_cli.score(records, release), release_logits(load_backbone(release), release, REQUESTS))
 
 
+def test_widening_keeps_the_float32_tensors_of_a_bfloat16_checkpoint(extract, copy, monkeypatch):
+    name = "model.language_model.layers.0.linear_attn.norm.weight"
+    change_weights(copy, lambda tensors: tensors.update({name: tensors[name].float() + 1 / 300}))
+    monkeypatch.setattr(language_model, "cpu_is_fast_in", lambda dtype: False)
+    assert_logits(clef_cli.score(extract(copy), copy), release_logits(load_backbone(copy), copy, REQUESTS))
+
+
 def opened(model):
     return open_backbone(model, None, None, BackboneOptions(device="cpu"))
 
@@ -176,7 +183,7 @@ def test_only_the_text_model_goes_to_the_device(release):
     outline = load_backbone(release)
     text_model, device = language_model._text_model(outline), torch.device("meta")
     placement = language_model._placement(outline.config, device, "float32")
-    model = type(outline).from_pretrained(release, device_map=placement, use_kernels=False)
+    model = type(outline).from_pretrained(release, dtype=torch.float32, device_map=placement, use_kernels=False)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         stays = any(part in name for part in ("visual.", "audio_tower.", "lm_head.", "ngram_embedding.weight"))
         assert tensor.device.type == ("cpu" if stays else "meta"), name
