@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 from clef_finetune import evaluate, export, model, tiny, train
@@ -15,6 +16,8 @@ from safetensors.torch import load_file, save_file
 import clef_cli
 from clef_cli import ClefError
 from clef_cli.extraction import language_model
+from clef_cli.extraction.backbone import BackboneOptions
+from clef_cli.extraction.choose import open_backbone
 from clef_cli.extraction.libraries import loading
 from tests.support.backbones import RELEASE, SHIPPED, load_backbone, omni, release_logits, write_release
 from tests.support.running import CLEF, assert_logits, assert_mentions, logits_of, read_lines, write_lines
@@ -130,6 +133,16 @@ def test_an_adapter_on_omni(tmp_path):
     base = write_release(tmp_path / "base", omni())
     expected = fine_tune(tmp_path / "tuned", base=base, target_modules=["q_proj", "o_proj", "lm_head"])
     assert_logits(predictions(tmp_path / "tuned", REQUESTS, tmp_path), expected)
+
+
+def test_an_unsloth_folders_own_tokenizer_and_length_are_used(tmp_path):
+    fine_tune(tmp_path, ".")
+    tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?")).save(str(tmp_path / "tokenizer.json"))
+    for trained, served in ((4096, 16_384), (20_000, 20_000)):
+        (tmp_path / "unsloth_decision_config.json").write_text(json.dumps({"max_len": trained}))
+        backbone = open_backbone(tmp_path, None, None, BackboneOptions(device="cpu"))
+        assert backbone.max_length == served
+    assert backbone._tokenise("word") == [0]
 
 
 def change_adapter(folder, **changes):
