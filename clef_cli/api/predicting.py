@@ -12,6 +12,7 @@ from clef_cli.api.scoring import record_reader, scoring_job
 from clef_cli.errors import ClefError, option, require_extra, show
 from clef_cli.extraction.local_predictor import LocalPredictor
 from clef_cli.extraction.requests import RequestReader
+from clef_cli.files.json_text import check_writable
 from clef_cli.files.rows import Fields, PathLike, Source
 from clef_cli.files.writing import check_outputs, output_file
 from clef_cli.jobs.job import Job, JobKeywords, JobOptions, Totals
@@ -131,4 +132,5 @@ def _asker(
         raise ClefError(f"{option('timeout')} must be above 0 and at most {_MAX_TIMEOUT:,} s, found {show(timeout)}.")
     if not (model is None or isinstance(model, str)):
         raise ClefError(f"with {option('url')}, {option('model')} is the server's name for it; found {show(model)}.")
+    check_writable(model, option("model"))
     return Asker(reader, Poster(Endpoint.checked(url), timeout), model, concurrency, keep_going=options.keep_going)

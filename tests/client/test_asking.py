@@ -207,7 +207,15 @@ def test_closing_the_iterator_ends_the_retries(serve, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"concurrency": 0}, {"timeout": 0}, {"timeout": float("nan")}, {"device": "cpu"}, {"calibration": "c"}]
+    "keywords",
+    [
+        {"model": "\ud800"},
+        {"concurrency": 0},
+        {"timeout": 0},
+        {"timeout": float("nan")},
+        {"device": "cpu"},
+        {"calibration": "c"},
+    ],
 )
 def test_a_keyword_that_cannot_apply_is_refused(serve, keywords):
     server = serve()

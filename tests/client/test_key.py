@@ -93,6 +93,18 @@ def test_loopback_bypasses_a_proxy(serve, monkeypatch):
     assert (len(proxy.seen), len(server.seen)) == (0, 1)
 
 
+def test_a_proxy_is_asked_for_a_tunnel_and_sees_no_key(serve, monkeypatch):
+    def only_loopback(host, *rest, look_up=socket.getaddrinfo):
+        return look_up(host, *rest) if host == "127.0.0.1" else pytest.fail(f"{host} was looked up")
+
+    proxy = serve(lambda _: http(403))
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+    assert "cannot connect" in failure("https://clef.invalid")
+    assert proxy.seen[0].path == "clef.invalid:443"
+    assert KEY not in repr(proxy.seen)
+
+
 ECHOES = {
     "in a refusal": lambda _: http(401, {"error": f"bad key {KEY}"}),
     "cut short": lambda _: http(400, {"error": f"bad key {KEY[:14]}..."}),

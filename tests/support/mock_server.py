@@ -86,8 +86,12 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
+    def do_CONNECT(self):  # as a proxy, it tunnels nowhere
+        self.do_POST()
+
     def do_POST(self):
-        seen = Seen(self.path, dict(self.headers), self.rfile.read(int(self.headers["Content-Length"])), time.time())
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        seen = Seen(self.path, dict(self.headers), raw, time.time())
         self.server.seen.append(seen)
         reply = self.server.reply(seen) or response(seen)
         if reply is DROP:

@@ -1,8 +1,9 @@
-"""`predict --url` against a real `sysone serve` on loopback, and the wire format against typesafe-sdk's schema."""
+"""`predict` with a real backbone, against `sysone serve` and TLS on loopback, and by typesafe-sdk's schema."""
 
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -79,6 +80,27 @@ def test_its_refusals_are_explained(url):
     assert "'instructions' is missing" in refusal(
         "predict", "-", "--url", url, stdin=request, env={"CLEF_API_KEY": KEY}
     )
+
+
+def test_a_certificate_is_verified(tmp_path):
+    certificate, secret = tmp_path / "certificate.pem", tmp_path / "secret.pem"
+    names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"
+    command = "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, "-keyout", secret, "-out", certificate
+    subprocess.run(command, check=True, capture_output=True, timeout=60)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, secret)
+    with MockServer(tls=tls) as server:
+        arguments = "predict", SAMPLE / "requests.jsonl", "--url", server.url
+        assert "CERTIFICATE_VERIFY_FAILED" in refusal(*arguments, env={"CLEF_API_KEY": KEY})
+        assert not server.seen
+        clef(*arguments, env={"CLEF_API_KEY": KEY, "SSL_CERT_FILE": str(certificate)})
+        assert [seen.headers["Authorization"] for seen in server.seen] == [f"Bearer {KEY}"] * 24
+
+
+def test_a_local_model_gives_the_bytes_of_extract_then_score(tmp_path):
+    requests, flags = GOLDEN / "shipped/requests.jsonl", ("--model", GOLDEN / "shipped/release")
+    records = clef_cli.extract(requests, tmp_path, flags[1], device="cpu")["records"]
+    assert clef("predict", requests, *flags, "--device", "cpu").stdout == clef("score", records, *flags).stdout != ""
 
 
 def test_a_body_is_a_request_by_typesafes_schema():
