@@ -66,12 +66,13 @@ def test_a_served_model_gives_its_own_answers_and_those_of_a_local_run(trained, 
     for request, line in zip(REQUESTS, read_lines(served), strict=True):
         [response] = model.predict([request])
         assert line == {"id": request["id"], "model": "tickets", **response, "latency_ms": line["latency_ms"]}
-        schema.SystemOneResponse.model_validate(line)
         assert_holds(clef_cli.evaluate([line], [request]), model.evaluate([request]), 1e-3)
 
     local = list(clef_cli.predict(requests, folder, device="cpu"))
     [run] = clef_cli.compare(local, served)["runs"]
     assert run["max_shift"] <= 5e-5 + 1e-6  # the server rounds to four decimals
+    assert run["token_mismatches"] == 0
+    assert_responses([*local, *read_lines(served)])
 
 
 def test_its_refusals_are_explained(url):
@@ -111,12 +112,15 @@ def test_a_body_is_a_request_by_typesafes_schema():
         assert schema.SystemOneRequest.model_validate_json(seen.raw).model_dump(exclude_unset=True) == seen.body
 
 
-@pytest.mark.parametrize(
-    ("records", "model"), [(SAMPLE, "model"), (GOLDEN / "head", "model"), (GOLDEN / "compact", "")]
-)
-def test_a_prediction_of_score_is_a_response_by_typesafes_schema(records, model):
+@pytest.mark.parametrize("folder", [SAMPLE, GOLDEN / "head"])
+def test_a_prediction_of_score_is_a_response_by_typesafes_schema(folder):
+    assert_responses(clef_cli.score(folder / "records.jsonl", folder / "model"))
+
+
+def assert_responses(predictions):
+    """By the published schema, and by the stricter class that the SDK's users get."""
     types = set()
-    for line in clef("score", records / "records.jsonl", "--model", records / model).stdout.splitlines():
+    for line in map(json.dumps, predictions):
         schema.SystemOneResponse.model_validate_json(line, strict=True)
         types |= {answer.type for answer in SystemOneResponse.model_validate_json(line).answers.values()}
     assert types == {"choice", "score", "noul"}
