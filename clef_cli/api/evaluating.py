@@ -53,6 +53,7 @@ def evaluate(
     settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted, fields=fields)
     answers, joined = read_labelled(predictions, labels, reading, columns=fields, all_columns=rows is not None)
     grader = Grader(settings.decide(answers), joined, settings)
+    del answers  # the grader has a copy of those that it needs
     return evaluation(
         grader, gates, baselines=baselines, train=train, intervals=intervals, with_details=details, rows=rows
     )

@@ -27,12 +27,12 @@ def log_loss(terms: Terms, _: Groups) -> Sample:
     return Sample(terms.log_loss, terms.predicted, high=-math.log(max(terms.answers.probabilities.min(), LOG_FLOOR)))
 
 
-def score_error(terms: Terms, _: Groups) -> Sample:
+def score_error(terms: Terms, _: Groups) -> Sample | None:
     """|expected level of p - expected level of t|."""
     scores = terms.answers.of_type("score")
-    return Sample(
-        terms.level_gap, terms.predicted & scores, high=terms.answers.layout.counts[scores].max(initial=1) - 1
-    )
+    if not scores.any():
+        return None
+    return Sample(terms.level_gap, terms.predicted & scores, high=terms.answers.layout.counts[scores].max() - 1)
 
 
 def confidence_bins(terms: Terms, groups: Groups) -> tuple[Ints, Cells]:
@@ -104,11 +104,10 @@ def f1(picks: Picks, groups: Groups) -> Sample:
 def macro_f1(terms: Terms, groups: Groups) -> Doubles:
     """The mean `f1` of the options that are predicted or labelled, on hard labels."""
     picks = terms.picks
-    cells, each = groups.split(picks.groups.of, picks.row), f1(picks, picks.groups)
-    weights = each.weights * (terms.answers.layout.max(terms.targets) >= 1 - TIE)[picks.row]
-    size = cells.sum(weights)
-    by_option = cells.sum(each.values * weights) / np.where(size > 0, size, 1)
-    return cells.sum_groups(by_option) / cells.sum_groups(size > 0)
+    hard = (terms.answers.layout.max(terms.targets) >= 1 - TIE)[picks.row]
+    cells, labelled = groups.split(picks.groups.of, picks.row), picks.labelled & hard
+    both, either = cells.sum(picks.predicted * labelled), cells.sum(picks.predicted * hard) + cells.sum(labelled)
+    return cells.sum_groups(2 * both / np.where(either > 0, either, 1)) / cells.sum_groups(either > 0)
 
 
 METRICS: dict[str, Metric[Terms]] = by_name(

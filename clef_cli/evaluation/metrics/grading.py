@@ -107,7 +107,7 @@ class Grader:
 
     def __init__(self, answers: Answers, labels: Labels, settings: Settings) -> None:
         self.settings, self.labels = settings, labels
-        self.labelled = answers.take(labels.rows)
+        self.labelled = answers if len(labels.rows) == len(answers) else answers.take(labels.rows)
         self.groupings = Groupings(self.labelled, labels.categories)
         self.reported = [*GROUPINGS, *(FIELD_PREFIX + field for field in settings.fields)]
 

@@ -36,13 +36,19 @@ class Terms:
         self.hit = self._credit(self.chosen)
         self.top_hit = self.hit if answers.decision is None else self._credit(answers.top) * ~failed
 
-        self.log_loss = 0 - layout.sum(t * np.log(np.maximum(p, LOG_FLOOR)))
         self.floored = layout.max((p < LOG_FLOOR) & (t > 0)) & self.predicted & ~flags(answers, answers.top_only)
-        gap = p - t
-        self.distance = layout.sum(abs(gap)) / 2
-        self.brier = layout.sum(gap * gap)
-        self.level_gap = abs(layout.sum(gap * layout.positions))  # it means something for score questions
-        self.bin = np.minimum(bins - 1, (answers.confidence * bins).astype(np.int64))
+        self.bin = np.minimum(bins - 1, (answers.confidence * bins).astype(np.int16))
+
+        work = np.maximum(p, LOG_FLOOR)  # one array [O] serves every sum, since these set the peak of memory
+        self.log_loss = 0 - layout.sum(np.multiply(np.log(work, out=work), t, out=work))
+        self.distance = layout.sum(np.abs(np.subtract(p, t, out=work), out=work)) / 2
+        self.brier = layout.sum(np.square(work, out=work))
+
+    @cached_property
+    def level_gap(self) -> Doubles:
+        """It means something only for score questions."""
+        layout = self.answers.layout
+        return abs(layout.sum((self.answers.probabilities - self.targets) * layout.positions))
 
     @property
     def right(self) -> Bools:
@@ -61,14 +67,15 @@ class Terms:
     @cached_property
     def picks(self) -> Picks:
         answers, layout, by_option = self.answers, self.answers.layout, self.groupings["option"]
-        options = np.flatnonzero(layout.spread(layout.sum(self.best) == 1) & (self.chosen | self.best))
-        row = layout.spread(np.arange(len(answers)))[options]
-        in_catalog = Ragged(answers.catalog.option_counts).starts[answers.question[row]] + layout.positions[options]
-        of = self.groupings.options.of_catalog[in_catalog]
+        picked = layout.spread(layout.sum(self.best) == 1) & (self.chosen | self.best)
+        row = np.arange(len(answers)).repeat(np.add.reduceat(picked, layout.starts))
+        to_catalog = Ragged(answers.catalog.option_counts).starts[answers.question] - layout.starts
+        of = self.groupings.options.of_catalog[np.flatnonzero(picked) + to_catalog[row]]
         listed = np.bincount(of, minlength=len(by_option)) > 0
         groups = replace(by_option, of=of, record=self.groupings.record[row], listed=listed)
-        answered, ties = self.answered[row], layout.sum(self.chosen).clip(1)[row]
-        return Picks(groups, row, (self.chosen[options] & answered) / ties, self.best[options] & answered)
+        predicted = (self.answered / layout.sum(self.chosen).clip(1))[row]
+        predicted *= self.chosen[picked]
+        return Picks(groups, row, predicted, self.best[picked] & self.answered[row])
 
     def _credit(self, options: Bools) -> Doubles:
         """The share of each answer's `options` [O] that are top options of its target."""
