@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.hub import HubRepo
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.checkpoint.weights import read_head

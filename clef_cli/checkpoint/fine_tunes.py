@@ -8,7 +8,9 @@ from pathlib import Path
 
 from clef_cli.checkpoint import joint_config
 from clef_cli.checkpoint.architecture import whole_number
-from clef_cli.checkpoint.folders import HUB_ID, Folder, LocalFolder, as_folder, hub_repo, read_config, resolve
+from clef_cli.checkpoint.folders import Folder, as_folder, read_config, resolve
+from clef_cli.checkpoint.hub import HUB_ID, hub_repo
+from clef_cli.checkpoint.local import LocalFolder
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
 from clef_cli.checkpoint.temperatures import Temperatures, unsloth_temperatures
 from clef_cli.errors import ClefError, at, option, show, show_all

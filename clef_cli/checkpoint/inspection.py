@@ -10,7 +10,7 @@ import numpy as np
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.differences import Difference, difference, squared_distance
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint
-from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.hub import HubRepo
 from clef_cli.checkpoint.joint_config import RELEASES
 from clef_cli.checkpoint.lm_head import open_table
 from clef_cli.checkpoint.locate import Checkpoint
@@ -154,10 +154,9 @@ def _backbone(checkpoint: Checkpoint) -> PartReport | None:
         return PartReport(folder=None, fingerprint=None, caveat=str(error))
     if config is None or not has_backbone(folder):
         return None
-    method = backbone_quantisation(folder)
-    caveat = (
-        method and f"the backbone is quantised ({method}), so `extract` runs it only if transformers can load that."
-    )
+    caveat = None
+    if method := backbone_quantisation(folder):
+        caveat = f"the backbone is quantised ({method}), so `extract` runs it only if transformers can load that."
     return PartReport(folder=printable(str(folder)), fingerprint=backbone_fingerprint(folder), caveat=caveat)
 
 

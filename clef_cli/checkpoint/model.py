@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
-from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.hub import HubRepo
 from clef_cli.checkpoint.lm_head import open_table
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.checkpoint.shards import has_backbone

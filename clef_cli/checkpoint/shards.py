@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from clef_cli.checkpoint.folders import Folder, HubRepo
+from clef_cli.checkpoint.folders import Folder
+from clef_cli.checkpoint.hub import HubRepo
 from clef_cli.errors import ClefError, at, show
 from clef_cli.files.rows import read_object
 from clef_cli.files.tensors import FileTensor, list_tensors
