@@ -143,8 +143,8 @@ def _adapter(checkpoint: Checkpoint) -> PartReport | None:
 
 def _backbone(checkpoint: Checkpoint) -> PartReport | None:
     if checkpoint.head.has_backbone and checkpoint.parts.given_backbone is None:
-        caveat = "the backbone is in a GGUF file, which `extract` cannot run."
-        return PartReport(folder=printable(str(checkpoint.head.path)), fingerprint=None, caveat=caveat)
+        unusable = "the backbone is in a GGUF file, which `extract` cannot run."
+        return PartReport(folder=printable(str(checkpoint.head.path)), fingerprint=None, caveat=unusable)
     try:
         folder = checkpoint.parts.backbone
         config = folder.get(BACKBONE_CONFIG)

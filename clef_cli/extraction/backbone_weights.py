@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
-from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.local import LocalFolder
 from clef_cli.checkpoint.quantisation import backbone_quantisation
 from clef_cli.checkpoint.shards import tensors_on_disk
 from clef_cli.errors import ClefError, count, show_all

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, tokenizer_fingerprint
-from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.local import LocalFolder
 from clef_cli.errors import ClefError
 from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
 from clef_cli.extraction.devices import choose_device
-from clef_cli.extraction.language_model import OMNI, LanguageModel
+from clef_cli.extraction.language_model import OMNI, QWEN4, LanguageModel
 from clef_cli.extraction.libraries import dtype_name, loading, running, to_numpy
 from clef_cli.extraction.prompt import Prompt, build_prompt
 from clef_cli.extraction.requests import Request
@@ -34,7 +34,8 @@ class ClefBackbone:
 
         own_length = _OMNI_MAX_LENGTH if self._model.model_type == OMNI else _MAX_LENGTH
         self.max_length = options.max_length or max(own_length, files.trained_length or 0)
-        default_batch = 0 if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+        # Once Qwen4's sparse attention drops tokens, padding moves logits by 0.01, far more than rounding does.
+        default_batch = 0 if device.type == "cpu" or self._model.model_type == QWEN4 else _ACCELERATOR_BATCH_TOKENS
         self.batch_tokens = default_batch if options.batch_tokens is None else options.batch_tokens
         self.provenance = Provenance(
             backbone=backbone_fingerprint(LocalFolder(files.weights)),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from clef_cli.checkpoint.folders import LocalFolder
+from clef_cli.checkpoint.local import LocalFolder
 from clef_cli.checkpoint.shards import tensors_on_disk
 from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, at, option, show
@@ -18,7 +18,7 @@ from clef_cli.extraction.backbone_weights import check_loading, check_quantisati
 from clef_cli.extraction.libraries import loading
 from clef_cli.extraction.widening import Widening, cpu_is_fast_in, restore_float32_weights, widen_small_weights
 
-OMNI = "qwen3_omni_moe"
+OMNI, QWEN4 = "qwen3_omni_moe", "qwen4_moe"
 
 
 class LanguageModel:
