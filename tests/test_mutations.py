@@ -1,6 +1,7 @@
 """Damaged input gives a sound result or a `ClefError`: never another exception, a warning, or NaN."""
 
 import copy
+import csv
 import json
 import random
 import re
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 import clef_cli
-from tests.support.running import GOLDEN, logits_of, read_lines
+from clef_cli.extraction.requests import RequestReader
+from tests.support.running import GOLDEN, SAMPLE, logits_of, read_lines
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -87,6 +89,52 @@ def test_evaluation(which):
         return clef_cli.evaluate(*rows, details=True, train=rows[1])
 
     outcomes(attempt, 500)
+
+
+LOG = [
+    {
+        "id": 1,
+        "repeat": 0,
+        "question": "q",
+        "type": "choice",
+        "choice": "a",
+        "probs": {"a": 0.6, "b": 0.4},
+        "label": "a",
+    },
+    {"id": 1, "repeat": 1, "question": "q", "options": ["a", "b"], "logits": [1, 2], "label": "a"},
+    {"id": 2, "question": "q", "choice": "b", "confidence": 0.7, "label": "b", "usage": {"input_tokens": 5}},
+    {"id": 3, "error": "timeout", "expected": {"q": "a", "n": {"noul": 0.8}}, "plan": "free"},
+    {"id": 4, "result": {"answers": {"n": {"type": "boolean", "probability": 0.9}}}, "expected": {"n": True}},
+    {"id": 5, "answers": [{"id": "s", "legend": ["x", "y"], "probs": {"0": 0, "1": 1}}], "labels": {"s": "y"}},
+]
+
+
+def test_logs(tmp_path):
+    def attempt(rng):
+        log = mutated(LOG, rng)
+        field = rng.choice([None, None, {"answer": "result"}, {"label": "expected.{question}"}, {"id": "usage.id"}])
+        keywords = {"missing": rng.choice(["skip", "wrong"]), "field": field}
+        if rng.random() < 0.3:
+            return clef_cli.compare(LOG, log, **keywords)
+        if rng.random() < 0.4:
+            rows = [row for row in log if isinstance(row, dict)]
+            with (log := tmp_path / "log.csv").open("w", newline="") as file:
+                writer = csv.DictWriter(file, dict.fromkeys(key for row in rows for key in row))
+                writer.writeheader()
+                writer.writerows(rows)
+        return clef_cli.evaluate(log, rng.choice([None, None, log]), by=["plan"], baselines=True, **keywords)
+
+    outcomes(attempt, 250)
+
+
+def test_requests():
+    requests = read_lines(SAMPLE / "requests.jsonl")[:2]
+
+    def attempt(rng):
+        reader = RequestReader(mutated(requests, rng), rng.choice([None, requests[0]]))
+        return [reader.read(row).carried for row in reader.rows()]
+
+    outcomes(attempt, 300)
 
 
 @pytest.mark.parametrize("save", [np.save, lambda file, h: np.savez_compressed(file, hidden=h)], ids=["npy", "npz"])

@@ -44,7 +44,11 @@ def advice(frame: Frame, roles: Roles, need: str, options: Collection[Any] = (),
                 unused = {path: value for path, value in free.items() if not _is_in(path, flags.values())}
                 flags |= _scalar(role, unused, options)
     ordered = {role: flags[role] for role in ROLES if role in flags}
-    proposal = f"Try: {option('field', ordered)}" if flags else f"Name a field with {option('field', {'ROLE': 'NAME'})}"
+    proposal = (
+        f"Try: {option('field', ordered)}" if flags else f"Name a field with {option('field', {'ROLE': 'NAME'})}."
+    )
+    if frame.is_table and len(examples) == 1:
+        return f"The table has one column, {shown}. If that is a title, remove it: the first row must name the columns."
     return f"The row has {shown or 'no fields'}. {proposal}"
 
 

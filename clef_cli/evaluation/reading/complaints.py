@@ -25,14 +25,13 @@ def no_answers(log: Log) -> ClefError:
         )
         return ClefError(f"it {reason}, and no other row has an answer either.{own_type}", *log.place(row))
     else:
-        problem = "a prediction needs 'answers', or 'probabilities', or a 'choice' with its 'confidence'. " + _advice(
-            log, "answers"
-        )
-        if names & {*ROLES["label"], "label", "questions", "state"}:
+        problem = "a prediction needs 'answers', or 'probabilities', or a 'choice' with its 'confidence'. "
+        if names & {*ROLES["label"], "questions", "state"}:
             problem += (
-                " If these are labels, the files are in the wrong order: predictions come first, "
-                f"and compare takes labels as {option('labels')}."
+                "If these are labels, the files are in the wrong order: predictions come first, "
+                f"and compare takes labels as {option('labels')}. "
             )
+        problem += _advice(log, "answers")
     return ClefError(problem, *log.place(0))
 
 
@@ -59,8 +58,8 @@ def no_id(sheet: Sheet, row: int) -> ClefError:
         problem = f"it has no id, while other rows have.{way_out if sheet.carries_answers else ''}"
     else:
         problem = (
-            f"there is no 'id' to match it by. {_advice(sheet, 'id')} "
-            f"If the files hold the same records in the same order, pass {option('join', 'order')}."
+            "there is no 'id' to match it by. If the files hold the same records in the same order, pass "
+            f"{option('join', 'order')}. {_advice(sheet, 'id')}"
         )
     return ClefError(problem, *sheet.place(row))
 

@@ -61,16 +61,20 @@ class WrittenAnswers:
             types, probabilities = map(list, zip(*frame.each(typed_probabilities, types, *parts), strict=True))
         if logits and not _are_by_option(logits):
             logits = frame.each(by_option, repeat("logits"), logits, options or nothing, types)
-        pairs = () if all(probabilities) else zip(probabilities, logits or nothing, strict=True)
+        probabilities, numbers = _with_numbers(frame, probabilities, "probabilities")
+        logits, logit_numbers = _with_numbers(frame, logits or nothing, "logits")
+        pairs = () if all(probabilities) else zip(probabilities, logits, strict=True)
         bare = [i for i, pair in enumerate(pairs) if not any(pair)]  # they have at most a top choice
         if empty := {i for i in bare if not choices or is_blank(choices[i])}:
             if kept := [i for i in range(len(frame)) if i not in empty]:
                 self._add(found.take(kept), first_row, [stated[i] for i in kept])
             return
 
+        self.numbers["probabilities"].append(numbers)
+        self.numbers["logits"].append(logit_numbers)
         spellings = (
-            self._keep(frame, "probabilities", probabilities),
-            self._keep(frame, "logits", logits) if logits else nothing,
+            _keys(probabilities),
+            _keys(logits),
             frame.each(option_ids, options) if bare and options else nothing,
             frame.each(legend_texts, frame.objects(legends), types) if legends else nothing,
         )
@@ -94,17 +98,21 @@ class WrittenAnswers:
         values = self.roles.find(frame, role)
         return values and frame.objects(values)
 
-    def _keep(self, frame: Frame, what: str, objects: Values) -> Iterable[tuple[Any, ...] | None]:
-        """Keep each answer's numbers, and return their keys."""
 
-        def one_by_one(given: dict[Any, Any] | None) -> list[float]:
-            return [as_number(value, what, frame.is_table) for value in (given or {}).values()]
+def _with_numbers(frame: Frame, objects: Values, what: str) -> tuple[Values, Doubles]:
+    """Each answer's object by option, or None if it holds only nulls or NaN; and all their numbers."""
+    numbers = plain_numbers(list(chain.from_iterable(map(dict.values, filter(None, objects)))), frame.is_table)
+    if numbers is not None and not np.isnan(numbers).any():
+        return objects, numbers
+    objects = [None if not one or all(map(is_blank, one.values())) else one for one in objects]
+    rows = frame.each(lambda one: [as_number(value, what, frame.is_table) for value in (one or {}).values()], objects)
+    return objects, np.fromiter(chain.from_iterable(rows), np.float64)
 
-        numbers = plain_numbers(list(chain.from_iterable(map(dict.values, filter(None, objects)))), frame.is_table)
-        if numbers is None:
-            numbers = np.fromiter(chain.from_iterable(frame.each(one_by_one, objects)), np.float64)
-        self.numbers[what].append(numbers)
-        return map(tuple, objects) if all(objects) else (given and tuple(given) for given in objects)
+
+def _keys(objects: Values) -> Iterable[tuple[Any, ...] | None]:
+    if all(objects):
+        return map(tuple, objects)
+    return (one and tuple(one) for one in objects) if any(objects) else objects
 
 
 def _are_by_option(values: Values) -> bool:

@@ -1,0 +1,281 @@
+"""Failed rows, repeats, filters, top choices and contradictions."""
+
+import math
+
+import pytest
+
+import clef_cli
+from clef_cli import compare, evaluate
+from tests.support.cases import choice, noul, single_question
+from tests.support.running import assert_mentions
+
+RIGHT, WRONG = {"a": 0.8, "b": 0.2}, {"a": 0.3, "b": 0.7}
+LABELS = [{"id": i, "expected": {"q": "a"}} for i in range(3)]
+STARS = {"type": "score", "probabilities": {"0": 0.1, "1": 0.2, "2": 0.7}}
+
+
+def row(identifier, p=RIGHT, **more):
+    return {"id": identifier, "probabilities": p, **more}
+
+
+def refused(function, *arguments, **keywords):
+    with pytest.raises(clef_cli.ClefError) as caught:
+        function(*arguments, **keywords)
+    return str(caught.value)
+
+
+def counts(report):
+    return report["overall"]["n"], pytest.approx(report["overall"]["accuracy"]), report["skipped"]
+
+
+FAILED = {
+    "no row": [],
+    "an error": [{"id": 2, "error": "timeout"}],
+    "an error beside a fallback": [row(2, error={"code": 429})],
+    "null": [row(2, None)],
+    "NaN": [row(2, math.nan)],
+    "NaN for each option": [row(2, {"a": math.nan, "b": math.nan})],
+    "a null answer": [{"id": 2, "answers": {"q": None}}],
+    "an unknown type": [{"id": 2, "answers": {"q": {"type": "ranking", "probabilities": [[1]]}}}],
+}
+
+
+@pytest.mark.parametrize("form", FAILED)
+def test_a_failed_row_is_a_missing_prediction(form):
+    log = [row(0), row(1, WRONG), *FAILED[form]]
+    assert_mentions(refused(evaluate, log, LABELS), "'2'", "missing='skip'", "missing='wrong'")
+    skipped, wrong = (evaluate(log, LABELS, missing=missing) for missing in ("skip", "wrong"))
+    assert counts(skipped) == (2, 1 / 2, {"unpredicted": 1})
+    assert counts(wrong) == (3, 1 / 3, {})
+    assert wrong["overall"]["log_loss"] == skipped["overall"]["log_loss"] == pytest.approx(-math.log(0.24) / 2)
+
+
+def test_a_column_that_marks_mistakes_is_no_failure():
+    log = [row(0, error=False), row(1, WRONG, error=True), row(2, WRONG, error="0.7")]
+    assert counts(evaluate(log, LABELS, missing="skip")) == (3, 1 / 3, {})
+
+
+def test_a_retry_replaces_its_failure():
+    log = [{"id": 0, "error": "timeout", "label": "a"}, row(0, label="a"), row(1, label="b")]
+    assert counts(evaluate(log)) == (2, 1 / 2, {})
+
+
+def test_a_failed_row_with_no_label_is_never_passed_over_silently():
+    log = [{"header": 1}, row(0, label="a"), {"id": 1, "error": "timeout"}]
+    for missing in ("error", "wrong"):
+        assert "'timeout'" in refused(evaluate, log[1:], missing=missing)
+    assert counts(evaluate(log, missing="skip")) == (1, 1, {"unpredicted": 1})
+
+
+def test_each_repeat_owes_an_answer():
+    log = [row(0, repeat=0), row(0, repeat=1), row(1, repeat=0), {"id": 1, "repeat": 1, "error": "timeout"}]
+    assert "item 4" in refused(evaluate, log, LABELS[:2])
+    assert counts(evaluate(log, LABELS, missing="skip")) == (3, 1, {"unpredicted": 3})
+    assert counts(evaluate(log, LABELS, missing="wrong")) == (6, 1 / 2, {})
+
+
+def test_repeats_add_no_certainty():
+    once = [row(i, RIGHT if i % 4 else WRONG, label="a") for i in range(40)]
+    five = [one | {"try": i} for one in once for i in range(5)]
+    widths = [
+        evaluate(log, field=field, intervals=True)["intervals"]["overall"]["accuracy"]
+        for log, field in ((once, None), (five, ["repeat=try"]))
+    ]
+    assert widths[1] == pytest.approx(widths[0], abs=0.02)
+    assert "field={'repeat': 'try'}" in refused(evaluate, five)
+    five[1]["label"] = "b"
+    assert "item 2, record '0': its label is not" in refused(evaluate, five, field=["repeat=try"])
+
+
+def test_runs_are_compared_repeat_by_repeat():
+    base = [row(0, repeat="x"), row(0, WRONG, repeat="y")]
+    assert compare(base, base[::-1])["runs"][0]["flips"] == 0
+    assert "repeat 'y'" in refused(compare, base, base[:1])
+
+
+def test_missing_answers_count_against_each_run_alone():
+    base, new = [row(0), row(1)], [row(1), {"id": 2, "answers": {"q": choice(**RIGHT)}}, {"id": 0, "error": "x"}]
+    [run] = compare(base, new, labels=LABELS, missing="wrong")["runs"]
+    assert (run["fixed"], run["broken"]) == (1, 1)
+    assert "needs labels" in refused(compare, base, new, missing="wrong")
+
+
+def test_where_picks_records_or_picks_among_a_records_rows():
+    log = [row(0, plan="free", ok=True), row(1, WRONG, plan="paid", ok=True), row(2, plan="team", ok=False)]
+    assert counts(evaluate(log, LABELS, where={"plan": "free"})) == (1, 1, {})
+    assert counts(evaluate(log, LABELS, where=["plan=free", "plan=paid", "plan=team", "ok=TRUE"])) == (2, 1 / 2, {})
+    crashed = [row(i, phase="warmup") for i in range(3)] + [row(0, phase="timed")]
+    assert "no prediction for 2 labelled records" in refused(evaluate, crashed, LABELS, where={"phase": "timed"})
+    assert "Did you mean 'plan'" in refused(evaluate, log, LABELS, where={"pln": "free"})
+    assert "'free', 'paid'" in refused(evaluate, log, LABELS, where={"plan": "fre"})
+
+
+def test_a_named_field_is_never_filled_from_the_usual_one():
+    log = [row(0, truth="b", label="a"), row(1, truth=None, label="a")]
+    assert counts(evaluate(log, field={"label": "truth"})) == (1, 0, {"unlabeled": 1})
+    assert "Did you mean 'truth'" in refused(evaluate, log, field={"label": "truht"})
+    late = [row(i, label="a") for i in range(2000)] + [row("last", truth="b", label="a")]
+    assert "earlier rows have only 'label'" in refused(evaluate, late, field={"label": "truth"})
+
+
+@pytest.mark.parametrize("blank", [None, math.nan, "", " ", "NaN"])
+def test_no_label(blank):
+    assert counts(evaluate([row(0, label="a"), row(1, label=blank)])) == (1, 1, {"unlabeled": 1})
+    labels = [LABELS[0], {"id": 1, "expected": {"q": blank}}, {"id": "unpredicted", "expected": blank}]
+    assert counts(evaluate([row(0), row(1)], labels)) == (1, 1, {"unlabeled": 1})
+
+
+def test_an_option_may_be_called_nan():
+    assert counts(evaluate([row(0, {"nan": 0.1, "yue": 0.9}, label="nan"), row(1, label="a")])) == (2, 1 / 2, {})
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        {"Expected": {"q": "b"}},
+        {"expectd": {"q": "b"}},
+        {},
+        {"Expected": {"q": "b"}, "gold": {}},
+        {"questions": {"q": {"Label": "b"}}},
+    ],
+)
+def test_a_row_that_lacks_the_others_label_field(damaged):
+    assert "labels, item 3" in refused(evaluate, [row(i) for i in range(3)], [*LABELS[:2], {"id": 2, **damaged}])
+
+
+def test_the_question_of_a_flat_row():
+    assert list(evaluate([row(0, label="a")])["by_question"]) == ["answer"]
+    assert list(evaluate([row(0)], LABELS[:1])["by_question"]) == ["q"]
+    assert list(evaluate([row(0, question="x")], [{"id": 0, "label": "a"}])["by_question"]) == ["x"]
+    assert "several: 'q', 'r'" in refused(evaluate, [row(0)], [{"id": 0, "expected": {"q": "a", "r": "a"}}])
+
+
+def test_a_missing_type_comes_from_a_definition():
+    def types(answer, label, **definition):
+        labels = [{"id": 0, "expected": {"q": label}} | ({"questions": {"q": definition}} if definition else {})]
+        return list(evaluate([{"id": 0, **answer}], labels)["by_type"])
+
+    words, numbers = {"probs": {"Yes": 0.7, "No": 0.3}}, {"probs": {"0": 0.7, "1": 0.3}}
+    assert types(words, True) == ["noul"]
+    assert types(words, "Yes", type="choice") == types(numbers, 1) == ["choice"]
+    assert types(numbers, "high", type="score", criteria=["low", "high"]) == ["score"]
+    assert types({"probability": 0.7}, True, type="noul") == ["noul"]
+    assert "field={'probabilities': 'probability'}" in refused(types, {"probability": 0.7}, True)
+    assert list(evaluate([{**numbers, "label": 1}], questions={"q": {"type": "score"}})["by_type"]) == ["score"]
+
+
+def test_top_choices():
+    log = [{"id": i, "choice": c, "confidence": p} for i, (c, p) in enumerate([("a", 0.2), ("A ", 0), ("c", 0.9)])]
+    overall = evaluate(log, LABELS)["overall"]
+    assert (overall["accuracy"], overall["ece"]) == pytest.approx((2 / 3, (0.8 + 1 + 0.9) / 3))
+    assert "log_loss" not in overall
+    assert "'choice', 'c', is not one of" in refused(
+        evaluate, log, LABELS, questions={"q": {"type": "choice", "criteria": ["a", "b"]}}
+    )
+    assert "from 0 to 1" in refused(evaluate, [{"choice": "a", "confidence": 90, "label": "a"}])
+    full = [row(i, {"a": 0.5, "b": 0.3, "c": 0.2}) for i in range(3)]
+    assert compare(full, log)["runs"][0]["flips"] == 1
+
+
+def test_free_text_is_refused_as_choices():
+    log = [{"choice": f"text {i}", "confidence": 1, "label": "a"} for i in range(6000)]
+    assert "over the limit" in refused(evaluate, log)
+
+
+@pytest.mark.parametrize(
+    ("answer", "label", "message"),
+    [
+        (choice(a=0.05, b=0.9, c=0.05) | {"choice": "a"}, "a", "not the top"),
+        ({"type": "choice", "logits": {"a": 0, "b": 3}, "choice": "a"}, "a", "not the top"),
+        (choice(a=0.1, b=0.9) | {"choice": "z"}, "a", "not one of"),
+        (noul(0.1, probabilities={"true": 0.9, "false": 0.1}), True, "its 'noul' is 0.1"),
+        (choice(a=True, b=False), "a", "must be numbers"),
+        ({"type": "choice", "logits": {"a": True, "b": 0.5}}, "a", "must be numbers"),
+        ({"type": "choice", "option_ids": ["a", "b"], "probs": [True, 0]}, "a", "must be numbers"),
+        (choice(a="0.5", b="0.5"), "a", "must be numbers"),
+        (noul(True), True, "must be numbers"),
+        (choice(a=10**400, b=0), "a", "must be numbers"),
+        (choice(a=1.02, b=0), "a", "from 0 to 1"),
+        (noul(0.5), {"true": 0.2}, "both 'true' and 'false'"),
+        (noul(0.5), {"probabilities": {"no": 0.2}}, "both 'true' and 'false'"),
+        (noul(0.5), {"noul": 80}, "from 0 to 1"),
+        (STARS | {"legend": {"0": "1", "1": "2", "2": "3"}}, "2", "numbers another level"),
+        (STARS | {"legend": {"0": "low", "1": "high"}}, 1, "2 levels"),
+        (STARS | {"legend": {"1": "a", "2": "b", "3": "c"}}, 1, "from 0"),
+    ],
+)
+def test_contradictions(answer, label, message):
+    assert_mentions(refused(evaluate, *single_question((answer, label))), "record 'r1', question 'q'", message)
+
+
+def test_rounding_is_no_contradiction():
+    pairs = [
+        (choice(a=0.49, b=0.5) | {"choice": "a"}, "b"),
+        (noul(0.93, probabilities={"true": 0.9251, "false": 0.0749}), True),
+        (choice(a=1.0000012, b=0), "a"),
+    ]
+    overall = evaluate(*single_question(*pairs))["overall"]
+    assert (overall["accuracy"], overall["log_loss"]) == pytest.approx((1, -math.log(0.5 * 0.9251) / 3), abs=1e-12)
+
+
+def test_a_legend_and_criteria():
+    def accuracy(legend, label="good"):
+        question = {"type": "score", "criteria": ["bad", {"is": "fine"}, "good"], "label": label}
+        predictions = [{"id": 0, "answers": {"q": STARS | {"legend": dict(zip("012", legend, strict=True))}}}]
+        return evaluate(predictions, [{"id": 0, "questions": {"q": question}}])["overall"]["accuracy"]
+
+    assert accuracy(["bad", {"is": "fine"}, "Good"]) == accuracy(["bad", '{"is": "fine"}', "good"]) == 1
+    assert accuracy("012") == 1
+    assert "'legend' is 'good'" in refused(accuracy, ["good", {"is": "fine"}, "bad"], label=2)
+
+
+def test_a_soft_label_of_many_options_is_looked_up_not_searched():
+    options = [f"Option {i}" for i in range(40_000)]
+    answer = choice(**dict.fromkeys(options, 1 / 40_000))
+    report = evaluate(*single_question((answer, {text.lower(): 1 for text in options})))
+    assert report["overall"]["log_loss"] == pytest.approx(math.log(40_000))
+
+
+def test_order_does_not_pair_the_same_ids_in_another_order():
+    log = [row(i) for i in (0, 2, 1)]
+    assert "record 2 is '1' here, and '2' there" in refused(evaluate, log, LABELS, join="order")
+    assert "another order" in refused(compare, log, log[::-1], join="order")
+    assert evaluate([row(i + 1) for i in range(3)], LABELS, join="order")["overall"]["n"] == 3
+
+
+def test_runs_without_ids_must_carry_the_same_labels():
+    log = [{"probs": RIGHT, "label": "a"}, {"probs": WRONG, "label": "b"}]
+    assert compare(log, log)["runs"][0]["flips"] == 0
+    assert "its label is not the one in base" in refused(compare, log, log[::-1])
+    assert "join='order'" in refused(compare, log, log, field={"label": ""})
+
+
+def test_categories():
+    log = [row(0, kind="x", category="ignored"), row(1, kind="y"), row(2, kind=None)]
+    assert evaluate(log, LABELS)["by_category"] == {}
+    assert {"x", "y"} <= evaluate(log, LABELS, field={"category": "kind"})["by_category"].keys()
+    split = [row(0, question=name, category=name, label="a") for name in "qr"]
+    assert "on another row" in refused(evaluate, split)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"id": "\ud800"},
+        {"question": "\ud800"},
+        {"category": "\ud800"},
+        {"repeat": "\ud800"},
+        {"probabilities": {"\ud800": 0.5, "a": 0.5}},
+        {"answers": {"\ud800": noul(0.5)}},
+        {"label": {"\ud800": "a"}},
+        {"choice": "\ud800", "probabilities": None, "confidence": 1},
+    ],
+)
+def test_half_a_surrogate_pair(change):
+    assert "surrogate" in refused(evaluate, [row(0, label="a") | change])
+
+
+def test_a_path_that_no_file_can_have():
+    for path in ("\ud800", "a\0b"):
+        assert "expected the path" in refused(evaluate, path)
+        assert "expected the path" in refused(evaluate, [row(0, label="a")], questions=path)
