@@ -116,6 +116,8 @@ class Answers:
         return self.record_ids[self.record[row]], self.catalog.questions[self.question[row]]
 
     def take(self, rows: Ints) -> "Answers":
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
         options = self.layout.options_of(rows)
         return replace(
             self,

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from clef_cli.errors import ClefError, show
+from clef_cli.files.sources import count_byte
 
 Parser = Callable[[bytes], Any]
 
@@ -32,12 +33,12 @@ def parse_quickly(texts: Sequence[bytes]) -> list[Any] | None:
         return None
     try:
         values = list(map(orjson.loads, texts))
-        colons = orjson.dumps(values).count(b":")
+        colons = count_byte(orjson.dumps(values), b":")
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
     # orjson drops the first of two equal keys, and a colon with it. An escaped colon would make up for the loss.
     escaped = joined.count(b"\\u003a") + joined.count(b"\\u003A") if b"\\" in joined else 0
-    return values if colons == joined.count(b":") + escaped else None
+    return values if colons == count_byte(joined, b":") + escaped else None
 
 
 def parse_exactly(text: bytes) -> Any:

@@ -52,17 +52,19 @@ class Frame:
 
         A family of columns, such as p_{option} or a flattened object's p.keep and p.drop, comes as one object.
         """
-        frame, name, family = self._locate(path.replace(QUESTION, self.question))
-        frame.read.update(family.values() if name is None else [name])
+        frame, name, _ = self._locate(path)
         if name is not None:
+            frame.read.add(name)
             return frame._column(name, absent)
-        if not family:
-            return None
-        columns = [frame._column(member) for member in family.values()]
-        objects = map(dict, map(zip, repeat(list(family)), zip(*columns, strict=True)))
-        if all(map(all, columns)):
-            return list(objects)
-        return [{key: value for key, value in one.items() if value is not None} or None for one in objects]
+        family = self.family(path)
+        rows = (zip(family, values, strict=True) for values in zip(*family.values(), strict=True))
+        return [{key: value for key, value in row if value is not None} or None for row in rows] or None
+
+    def family(self, path: str) -> dict[str, Values]:
+        """The columns of a family, by option."""
+        frame, _, names = self._locate(path)
+        frame.read.update(names.values())
+        return {key: frame._column(name) for key, name in names.items()}
 
     def peek(self, path: str) -> Values | None:
         """`get` for a field that stays the user's own."""
@@ -70,7 +72,7 @@ class Frame:
 
     def offers(self, path: str) -> bool:
         """Whether any row has a field."""
-        _, name, family = self._locate(path.replace(QUESTION, self.question))
+        _, name, family = self._locate(path)
         return name is not None or bool(family)
 
     def among(self, names: Collection[str]) -> list[str]:
@@ -128,6 +130,7 @@ class Frame:
 
     def _locate(self, path: str) -> tuple["Frame", str | None, dict[str, str]]:
         """The frame that has a path's last part; and that part's name, or else its family's names by option."""
+        path = path.replace(QUESTION, self.question)
         if (name := self._spelt(path)) is not None:
             return self, name, {}
         for dot in re.finditer(r"\.", path):

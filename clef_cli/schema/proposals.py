@@ -76,12 +76,18 @@ def _walk(frame: Frame, fields: Mapping[Any, Any], prefix: str) -> Iterator[tupl
 
 def _rows(frame: Frame) -> dict[str, str]:
     """The rows inside a lone document."""
-    if len(frame) != 1 or frame.names & {"id", "answers", "questions"}:
+    if len(frame) != 1 or frame.names & {"answers", "questions"}:
         return {}
     lists = {path: len(value) for path, value in _examples(frame).items() if holds_rows(value)}
+    if "id" in frame.names:  # one record, whose object of answers is no list of rows
+        lists = {path: size for path, size in lists.items() if not _holds_answers(_examples(frame)[path])}
     if holds_rows(frame.rows[0]) and len(frame.rows[0]) > max(lists.values(), default=0):
         return {"rows": WHOLE_DOCUMENT}
     return {"rows": max(lists, key=lists.__getitem__)} if lists else {}
+
+
+def _holds_answers(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(_ANSWER_FIELDS & inner.keys() for inner in value.values())
 
 
 def _answers(examples: dict[str, Any], *, has_choice: bool) -> dict[str, str]:

@@ -37,6 +37,7 @@ RESERVED = frozenset(
     {"id", "record_id", "questions", "hidden", "lexical", "input_ids", "ids", "attention_mask", "provenance"}
     | {"expected", "labels", "gold", "answers", "result", "model", "config", "calibration", "usage", "truncated"}
 )
+_ROW_FIELDS = {"answers", "probabilities", "questions", "state", "label", *ROLES["label"]}
 WHOLE_DOCUMENT = "."  # the name of `rows` in a document that is itself keyed by id
 
 
@@ -149,7 +150,7 @@ class Roles:
         lists = self.find(frame, "rows")
         if lists is None or "rows" in self.chosen:
             return lists and frame.each(_checked_rows, lists)
-        return lists if len(frame) == 1 and holds_rows(lists[0]) and not frame.names & {"id", "answers"} else None
+        return lists if len(frame) == 1 and holds_rows(lists[0]) and not frame.names & _ROW_FIELDS else None
 
     def _choose(self, frame: Frame, role: str, present: list[str]) -> None:
         if present and role in self._usual:

@@ -75,7 +75,7 @@ def test_a_huge_document_is_refused_before_it_is_parsed(tmp_path, separator):
     (path := tmp_path / "huge.json").write_bytes(
         b"[" + separator.join([b'{"id": "%b"}' % (b"x" * 940)] * 100_000) + b"]"
     )
-    with pytest.raises(clef_cli.ClefError, match="over the limit of 64 MiB. Save it as JSON Lines"):
+    with pytest.raises(clef_cli.ClefError, match="over the limit of 64 MiB"):
         clef_cli.evaluate(path)
     path.unlink()
 

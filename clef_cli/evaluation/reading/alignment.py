@@ -10,7 +10,7 @@ from clef_cli.errors import ClefError, count, option, show, show_all
 from clef_cli.evaluation.answers import Catalog
 from clef_cli.evaluation.reading.growing import first_true
 from clef_cli.evaluation.reading.numbering import Numbering
-from clef_cli.evaluation.reading.settling import Settled
+from clef_cli.evaluation.reading.slots import Settled
 from clef_cli.ragged import Bools, Ints
 
 

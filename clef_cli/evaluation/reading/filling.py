@@ -1,9 +1,7 @@
 """A run's numbers, put in their options' places and checked, all at once."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +9,11 @@ from clef_cli.errors import ClefError, option, show
 from clef_cli.evaluation.answers import TIE, Answers, Catalog, Column
 from clef_cli.evaluation.reading import complaints
 from clef_cli.evaluation.reading.distributions import ROUNDING
-from clef_cli.evaluation.reading.growing import distinct, first_true, pick
+from clef_cli.evaluation.reading.growing import Growing, distinct, first_true, pick
 from clef_cli.evaluation.reading.numbering import Numbering
-from clef_cli.evaluation.reading.settling import Settled
+from clef_cli.evaluation.reading.slots import Settled
 from clef_cli.ragged import Bools, Doubles, Ints, Ragged
+from clef_cli.schema.questions import TYPES
 from clef_cli.schema.targets import resolver
 
 SUM_TOLERANCE = 0.05
@@ -24,20 +23,19 @@ MAX_UNWRITTEN = 30_000_000  # options of answers that have no probabilities, whi
 
 def fill(run: Settled, catalog: Catalog, numbering: Numbering, columns: Mapping[str, Column]) -> Answers:
     log, slots, written = run.log, run.slots, run.log.answers.columns
-    counts = catalog.option_counts[run.question]
-    has_probabilities, has_logits = (
-        np.array([bool(getattr(form, what)) for form in run.forms])[run.form] for what in ("probabilities", "logits")
-    )
+    has_probabilities = np.array([bool(form.probabilities) for form in run.forms])[run.form]
+    has_logits = np.array([bool(form.logits) for form in run.forms])[run.form]
     failed = slots.written < 0
     top_only = ~(has_probabilities | has_logits | failed)
+    counts, is_noul = catalog.option_counts[run.question], (catalog.types == TYPES.index("noul"))[run.question]
     if (unwritten := counts[top_only | failed].sum()) > MAX_UNWRITTEN:
         raise ClefError(
             f"the answers without probabilities have {unwritten:,} options in all, which is over the limit of "
             f"{MAX_UNWRITTEN:,}. Are the choices free text?",
             log.name,
         )
-    layout = Ragged(counts)
-    is_noul = np.array([question.type == "noul" for question in catalog.questions])[run.question]
+    layout, size = Ragged(counts), int(counts.sum())
+    abstained, truncated = _column(written, "abstained", slots.written), _column(log.rows, "truncated", slots.row)
     answers = Answers(
         log.name,
         sorted(filter(any, log.origins), key=repr),
@@ -46,57 +44,53 @@ def fill(run: Settled, catalog: Catalog, numbering: Numbering, columns: Mapping[
         slots.record,
         run.question,
         _placed(run, "probabilities", layout, has_probabilities),
-        _placed(run, "logits", layout, has_logits),
-        _given(written, "abstained", slots.written, lambda flags: flags == 1),
-        decision=_given(written, "decision", np.where(is_noul, slots.written, -1) if "decision" in written else None),
-        top_only=top_only if top_only.any() else None,
-        failed=failed if failed.any() else None,
-        truncated=_truncated(run),
-        input_tokens=_given(log.rows, "input_tokens", slots.row),
+        _placed(run, "logits", layout, has_logits) if has_logits.any() else np.broadcast_to(np.nan, size),
+        None if abstained is None else abstained == 1,
+        decision=_column(written, "decision", np.where(is_noul, slots.written, -1)),
+        top_only=_if_any(top_only),
+        failed=_if_any(failed),
+        truncated=None if truncated is None else _if_any(truncated == 1),
+        input_tokens=_column(log.rows, "input_tokens", slots.row),
         repeat=Column(numbering.repeat_names, slots.repeat) if numbering.repeat_names else None,
         columns=columns,
     )
-    p = answers.probabilities
     _check_numbers(run, answers, has_probabilities, has_logits)
+    p = answers.probabilities
     np.clip(p, 0, 1, out=p)
-    if not has_probabilities.all():
-        for rows, values in (
-            (has_logits & ~has_probabilities, lambda: layout.softmax(answers.logits)),
-            (failed, lambda: layout.spread(1 / counts)),
-            (top_only, lambda: 0),
-        ):
-            if rows.any():
-                np.copyto(p, values(), where=layout.spread(rows))
+    if (only_logits := has_logits & ~has_probabilities).any():
+        np.copyto(p, layout.softmax(answers.logits), where=layout.spread(only_logits))
+    if unwritten:
+        np.copyto(p, layout.spread(failed / counts), where=layout.spread(failed | top_only))
     if "choice" in written:
         _place_choices(run, answers, top_only)
     if "noul" in written:
         _check_nouls(run, answers, is_noul & has_probabilities)
-    return replace(answers)  # without the values that were cached while it was incomplete
+    return answers
 
 
-def _given(columns: Any, name: str, places: Ints | None, convert: Any = None) -> Any:
-    """A column's values at some places; None if no answer has one."""
-    if name not in columns or places is None or (values := pick(columns.get(name), places)).max() < 0:
-        return None
-    return convert(values) if convert else values
+def _column(columns: Growing, name: str, places: Ints) -> Ints | None:
+    """A column's values at some places; None if there are none."""
+    values = pick(columns.get(name), places) if name in columns else None
+    return None if values is None or values.max() < 0 else values
 
 
-def _truncated(run: Settled) -> Bools | None:
-    flags = pick(run.log.rows.get("truncated", 0), run.slots.row) == 1 if "truncated" in run.log.rows else None
-    return flags if flags is not None and flags.any() else None
+def _if_any(flags: Bools) -> Bools | None:
+    return flags if flags.any() else None
 
 
 def _placed(run: Settled, what: str, layout: Ragged, present: Bools) -> Doubles:
     """The probabilities or the logits [O] in canonical order; NaN for an answer that has none."""
+    sizes = np.array([len(getattr(spelling, what) or ()) for spelling in run.log.spellings])
+    starts = Ragged(sizes[run.log.answers.columns.get("spelling")]).starts[run.slots.written]
+    orders = [getattr(form, what) for form in run.forms]
+    forms = Ragged(np.array(list(map(len, orders))))
+    source = np.fromiter(chain.from_iterable(orders), np.int64)[forms.options_of(run.form)]
+    source += starts.repeat(forms.counts[run.form])
+    values: Doubles = np.concatenate(run.log.answers.numbers.pop(what))[source]
+    if present.all():
+        return values
     placed = np.full(layout.size, np.nan)
-    if present.any():
-        sizes = np.array([len(getattr(spelling, what) or ()) for spelling in run.log.spellings])
-        starts = Ragged(sizes[run.log.answers.columns.get("spelling")]).starts[run.slots.written]
-        orders = [getattr(form, what) for form in run.forms]
-        forms = Ragged(np.array(list(map(len, orders))))
-        source = np.fromiter(chain.from_iterable(orders), np.int64)[forms.options_of(run.form)]
-        source += starts.repeat(forms.counts[run.form])
-        placed[layout.spread(present)] = np.concatenate(run.log.answers.numbers.pop(what))[source]
+    placed[layout.spread(present)] = values
     return placed
 
 

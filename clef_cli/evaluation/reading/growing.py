@@ -1,7 +1,7 @@
 """Columns that grow a chunk of rows at a time, and the few operations that joins need on them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -19,7 +19,7 @@ class Growing:
         self._parts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
         self._codes: dict[str, dict[Any, int]] = {}
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._parts)
 
     def __contains__(self, name: str) -> bool:

@@ -11,9 +11,8 @@ from clef_cli.errors import ClefError, option, show
 from clef_cli.evaluation.answers import Answers, Catalog, Categories, Column, number
 from clef_cli.evaluation.reading.growing import distinct, first_true, pick
 from clef_cli.evaluation.reading.numbering import Numbering
-from clef_cli.evaluation.reading.settling import Settled
 from clef_cli.evaluation.reading.sheets import Sheet
-from clef_cli.evaluation.reading.slots import Entries
+from clef_cli.evaluation.reading.slots import Entries, Settled
 from clef_cli.ragged import Doubles, Ints, Ragged
 from clef_cli.schema.provenance import fingerprint
 from clef_cli.schema.targets import Resolver, resolver
@@ -30,8 +29,7 @@ class Labels:
 
     def digest(self, labelled: Answers) -> str:
         """A hash of all that the labels say, whatever their form and order."""
-        records, record = np.unique(labelled.record, return_inverse=True)
-        questions, question = np.unique(labelled.question, return_inverse=True)
+        (records, record), (questions, question) = _renumbered(labelled.record), _renumbered(labelled.question)
         names = [*self.categories.names, None]
         described = (
             labelled.record_ids
@@ -44,6 +42,12 @@ class Labels:
         for column in (record.astype("<i8"), question.astype("<i8"), self.targets.astype("<f8", copy=False)):
             digest.update(column.data)
         return fingerprint(digest.hexdigest())
+
+
+def _renumbered(numbers: Ints) -> tuple[Ints, Ints]:
+    """`np.unique` and its inverse, without sorting."""
+    present = np.bincount(numbers) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[numbers]
 
 
 def targets(run: Settled, catalog: Catalog, slots: Ints, entries: Entries, entry: Ints) -> tuple[Ints, Doubles]:
@@ -61,7 +65,8 @@ def targets(run: Settled, catalog: Catalog, slots: Ints, entries: Entries, entry
             place = entries.place(entry[first]) if entry[first] >= 0 else run.place(slots[first], asked.id)
             raise error.at(*place) from None
 
-    firsts, member = distinct(pair, label)
+    shared = number(map(id, resolvers), {})  # many questions may have the same options
+    firsts, member = distinct(shared[pair], label)
     sizes, options, weights = [], list[int](), list[float]()
     for first, which, code in zip(firsts, pair[firsts].tolist(), label[firsts].tolist(), strict=True):
         try:
@@ -74,10 +79,10 @@ def targets(run: Settled, catalog: Catalog, slots: Ints, entries: Entries, entry
         weights += target.values()
 
     resolved = Ragged(np.array(sizes))
-    rows = np.flatnonzero(resolved.counts[member])
-    layout, given = Ragged(catalog.option_counts[question[rows]]), resolved.options_of(member[rows])
-    values = np.zeros(layout.size)
+    rows, given = np.flatnonzero(resolved.counts[member]), resolved.options_of(member)
+    layout = Ragged(catalog.option_counts[question[rows]])
     places = layout.starts.repeat(resolved.counts[member[rows]]) + np.array(options, np.int64)[given]
+    values = np.zeros(layout.size)
     values[places] = np.array(weights)[given]
     return rows, values
 

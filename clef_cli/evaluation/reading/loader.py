@@ -22,9 +22,9 @@ from clef_cli.evaluation.reading.labelling import Labels, categories, own_column
 from clef_cli.evaluation.reading.log_sheet import Log
 from clef_cli.evaluation.reading.numbering import UNNAMED, Numbering, number_all
 from clef_cli.evaluation.reading.reading_settings import Reading, Wanted
-from clef_cli.evaluation.reading.settling import Settled, settle
+from clef_cli.evaluation.reading.settling import settle
 from clef_cli.evaluation.reading.sheets import Sheet
-from clef_cli.evaluation.reading.slots import Entries, Slots
+from clef_cli.evaluation.reading.slots import Entries, Settled, Slots
 from clef_cli.files.rows import Fields, Source
 from clef_cli.ragged import Doubles, Ints, Ragged
 from clef_cli.schema.labels import Known
@@ -113,7 +113,7 @@ def _read_sheets(
     logs = [Log(run, role, reading, known, wanted, with_labels=labels is None) for role, run in runs.items()]
     for log in logs:
         log.read()
-        if untested := [name for name in reading.conditions if not any(name in one.tested for one in logs)]:
+        if untested := [name for name in reading.conditions if name not in log.tested]:
             _refuse_unknown("where", untested[0], [log])
         if not log.spellings:
             raise complaints.no_answers(log)
@@ -135,7 +135,8 @@ def _refuse_unknown(keyword: str, name: str, sheets: Sequence[Sheet]) -> None:
     if names := field_names(*(sheet.sample for sheet in sheets)):
         raise ClefError(
             f"{option(keyword)} names {show(name)}, which no row has.{suggest(name, names)} "
-            f"The fields are {show_all(names)}."
+            f"The fields are {show_all(names)}.",
+            *([sheets[0].name] if len(sheets) == 1 else []),
         )
 
 

@@ -1,6 +1,6 @@
 """Answers as they are written, kept as columns. What they mean is settled once the labels are read too."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -29,6 +29,13 @@ class Spelling(NamedTuple):
     legend: tuple[str, ...] | None = None
 
 
+class _Numbers(NamedTuple):
+    """The probabilities, or the logits, of some answers."""
+
+    keys: list[tuple[Any, ...] | None]  # of each answer
+    numbers: Doubles  # of all, end to end
+
+
 class WrittenAnswers:
     def __init__(self, roles: Roles) -> None:
         self.roles = roles
@@ -52,41 +59,32 @@ class WrittenAnswers:
 
     def _add(self, found: AnswerRows, first_row: int, stated: Values) -> None:
         frame, columns, nothing = found.frame, self.columns, [None] * len(found.rows)
-        given, logits, options = (self._objects(frame, role) for role in ("probabilities", "logits", "options"))
+        options, nouls, legends = self._objects(frame, "options"), frame.column("noul"), frame.column("legend")
         choices, confidences = self.roles.find(frame, "choice"), self.roles.find(frame, "confidence")
-        nouls, lone, legends = map(frame.column, ("noul", "probability", "legend"))
-        types, probabilities = stated, given or nothing
-        if not _are_by_option(probabilities) or (nouls and not all(types)):
-            parts = probabilities, options or nothing, nouls or nothing, lone or nothing, repeat(frame.is_table)
-            types, probabilities = map(list, zip(*frame.each(typed_probabilities, types, *parts), strict=True))
-        if logits and not _are_by_option(logits):
-            logits = frame.each(by_option, repeat("logits"), logits, options or nothing, types)
-        probabilities, numbers = _with_numbers(frame, probabilities, "probabilities")
-        logits, logit_numbers = _with_numbers(frame, logits or nothing, "logits")
-        pairs = () if all(probabilities) else zip(probabilities, logits, strict=True)
+        types, probabilities = self._probabilities(frame, stated, options or nothing, nouls)
+        logits = self._logits(frame, types, options or nothing)
+        pairs = () if all(probabilities.keys) else zip(probabilities.keys, logits.keys, strict=True)
         bare = [i for i, pair in enumerate(pairs) if not any(pair)]  # they have at most a top choice
         if empty := {i for i in bare if not choices or is_blank(choices[i])}:
             if kept := [i for i in range(len(frame)) if i not in empty]:
                 self._add(found.take(kept), first_row, [stated[i] for i in kept])
             return
 
-        self.numbers["probabilities"].append(numbers)
-        self.numbers["logits"].append(logit_numbers)
-        spellings = (
-            _keys(probabilities),
-            _keys(logits),
-            frame.each(option_ids, options) if bare and options else nothing,
-            frame.each(legend_texts, frame.objects(legends), types) if legends else nothing,
-        )
+        self.numbers["probabilities"].append(probabilities.numbers)
+        self.numbers["logits"].append(logits.numbers)
+        listed = frame.each(option_ids, options) if bare and options else nothing
+        levels = frame.each(legend_texts, frame.objects(legends), types) if legends else nothing
         columns.put("row", np.array(found.rows, np.int32) + first_row)
-        columns.code("spelling", zip(found.questions, types, *spellings, strict=True))
+        columns.code(
+            "spelling", zip(found.questions, types, probabilities.keys, logits.keys, listed, levels, strict=True)
+        )
         if choices:
             columns.code("choice", choices if are_texts(choices) else frame.each(_choice, choices))
         if bare and confidences:  # beside probabilities it is ignored, since each tool means another thing by it
             confidence = np.full(len(frame), np.nan)
             confidence[bare] = frame.take(bare).numbers([confidences[i] for i in bare], "confidence")
             columns.put("confidence", confidence)
-        if nouls and given:
+        if nouls and self.roles.names(frame, "probabilities"):
             columns.put("noul", frame.numbers(nouls, "noul"))
         if abstained := frame.column("abstained"):
             columns.put("abstained", np.array(frame.each(_abstained, abstained, repeat(frame.is_table)), np.int8))
@@ -94,25 +92,48 @@ class WrittenAnswers:
             columns.put("decision", np.array([1 - d if isinstance(d, bool) else -1 for d in decisions], np.int8))
         columns.advance(len(frame))
 
+    def _probabilities(
+        self, frame: Frame, types: Values, options: Values, nouls: Values | None
+    ) -> tuple[Values, _Numbers]:
+        """With the types, which a noul's one number may add to."""
+        if numbers := self._from_columns(frame, "probabilities"):
+            return types, numbers
+        nothing = [None] * len(frame)
+        given = self._objects(frame, "probabilities") or nothing
+        if not _are_by_option(given) or (nouls and not all(types)):
+            parts = given, options, nouls or nothing, frame.column("probability") or nothing, repeat(frame.is_table)
+            types, given = map(list, zip(*frame.each(typed_probabilities, types, *parts), strict=True))
+        return types, _from_objects(frame, given, "probabilities")
+
+    def _logits(self, frame: Frame, types: Values, options: Values) -> _Numbers:
+        given = self._objects(frame, "logits")
+        if given is None:
+            return _Numbers([None] * len(frame), np.zeros(0))
+        given = given if _are_by_option(given) else frame.each(by_option, repeat("logits"), given, options, types)
+        return _from_objects(frame, given, "logits")
+
+    def _from_columns(self, frame: Frame, role: str) -> _Numbers | None:
+        """A table's column for each option, if all of them are full of plain numbers. It saves making objects."""
+        names = self.roles.names(frame, role) if frame.is_table else []
+        family = frame.family(names[0]) if len(names) == 1 else {}
+        columns = [plain_numbers(cells, are_cells=True) for cells in family.values()]
+        if not columns or any(column is None for column in columns):
+            return None
+        return _Numbers([tuple(family)] * len(frame), np.array(columns).T.ravel())
+
     def _objects(self, frame: Frame, role: str) -> Values | None:
         values = self.roles.find(frame, role)
         return values and frame.objects(values)
 
 
-def _with_numbers(frame: Frame, objects: Values, what: str) -> tuple[Values, Doubles]:
-    """Each answer's object by option, or None if it holds only nulls or NaN; and all their numbers."""
+def _from_objects(frame: Frame, objects: Values, what: str) -> _Numbers:
+    """An object that holds only nulls or NaN counts as none."""
     numbers = plain_numbers(list(chain.from_iterable(map(dict.values, filter(None, objects)))), frame.is_table)
-    if numbers is not None and not np.isnan(numbers).any():
-        return objects, numbers
-    objects = [None if not one or all(map(is_blank, one.values())) else one for one in objects]
-    rows = frame.each(lambda one: [as_number(value, what, frame.is_table) for value in (one or {}).values()], objects)
-    return objects, np.fromiter(chain.from_iterable(rows), np.float64)
-
-
-def _keys(objects: Values) -> Iterable[tuple[Any, ...] | None]:
-    if all(objects):
-        return map(tuple, objects)
-    return (one and tuple(one) for one in objects) if any(objects) else objects
+    if numbers is None or np.isnan(numbers).any():
+        objects = [None if not one or all(map(is_blank, one.values())) else one for one in objects]
+        rows = frame.each(lambda one: [as_number(x, what, frame.is_table) for x in (one or {}).values()], objects)
+        numbers = np.fromiter(chain.from_iterable(rows), np.float64)
+    return _Numbers([one and tuple(one) for one in objects], numbers)
 
 
 def _are_by_option(values: Values) -> bool:

@@ -1,8 +1,7 @@
 """One file, read in one pass into columns: its rows, the user's own fields, and its labels."""
 
 import hashlib
-from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from clef_cli.schema.questions import name
 from clef_cli.schema.roles import RESERVED, Roles
 from clef_cli.schema.values import are_texts
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS = 2048
 _SAMPLE_ROWS = 20
 
 
@@ -66,7 +65,7 @@ class Sheet:
         frame = Frame(chunk.fields(), lambda i: self._place(chunk.numbers[i], all_ids[i]), chunk.unit == TABLE_ROW)
         frame = self._unwrapped(frame)
         if not self.sample.rows:
-            self.sample = replace(frame.take(range(min(len(frame), _SAMPLE_ROWS))), read=set())
+            self.sample = Frame(list(islice(frame.rows, _SAMPLE_ROWS)), is_table=frame.is_table)
         if given := self.roles.ids(frame, chunk.keys):
             all_ids = given if are_texts(given) else [None if one is None else str(one) for one in given]
         ids, numbers, questions = all_ids, np.array(chunk.numbers), named_questions(frame, self.roles)
@@ -129,7 +128,9 @@ class Sheet:
         for key in filter(lambda key: isinstance(key, str), names):
             values = frame.peek(key)
             self.own.code(key, values and frame.texts(values))
-        if self.wanted.states and (states := self.roles.find(frame, "state")):
+        # In a table, or among a record's own fields, `state` is as likely to be Texas.
+        has_states = "state" in self.roles.named or not (frame.is_table or "provenance" in frame.names)
+        if self.wanted.states and has_states and (states := self.roles.find(frame, "state")):
             self.own.code("state", [_digest(text) if text else None for text in frame.texts(states)])
         self.own.advance(len(frame))
 

@@ -1,5 +1,6 @@
 """The two sides of the join, sorted alike: a file's labels, and a run's answers."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from clef_cli.evaluation.reading.sheets import Sheet
 from clef_cli.ragged import Bools, Ints
 from clef_cli.schema.catalog import Definition
 from clef_cli.schema.fields import is_blank
+from clef_cli.schema.questions import Question
 
 
 class Slots(NamedTuple):
@@ -90,3 +92,29 @@ class Entries:
                 f'null, as in "expected": null.{ignore}',
                 *sheet.place(unsaid[0]),
             )
+
+
+class Form(NamedTuple):
+    """A spelling under a definition."""
+
+    question: Question | None  # None if neither gives the options
+    type: str | None
+    definition: Definition
+    levels: tuple[str, ...]
+    probabilities: tuple[int, ...]  # where each option's is written
+    logits: tuple[int, ...]
+
+
+@dataclass
+class Settled:
+    """One run's answers with their questions."""
+
+    log: Log
+    slots: Slots
+    forms: list[Form]
+    form: Ints  # [N]
+    question: Ints  # [N], into the catalog
+
+    def place(self, slot: int, question: str) -> tuple[str, ...]:
+        row = self.slots.row[slot]
+        return *(self.log.place(row) if row >= 0 else [self.log.name]), f"question {show(question)}"
