@@ -4,7 +4,7 @@ from typing import TypedDict, Unpack
 
 from clef_cli.api.arguments import check_choice, check_stdin
 from clef_cli.choices import Join, Missing
-from clef_cli.evaluation.reading.loader import Reading
+from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.files.rows import Fields, PathLike
 from clef_cli.schema.roles import Pairs
 

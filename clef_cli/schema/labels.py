@@ -6,17 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, option, show, suggest
-from clef_cli.schema.catalog import DefinitionReader, Definitions, level_texts
+from clef_cli.schema.catalog import DefinitionReader, Definitions
 from clef_cli.schema.fields import decoded, is_blank, loose
 from clef_cli.schema.frames import ABSENT, QUESTION, Frame, Values
 from clef_cli.schema.questions import NOUL_WORDS, name
 from clef_cli.schema.roles import ROLES, Roles
 from clef_cli.schema.targets import WRAPPERS
 from clef_cli.schema.values import are_texts, as_text
-
-__all__ = ["level_texts"]
-
-LABEL_FIELDS = ROLES["label"]
 
 ByQuestion = Mapping[Any, Any]  # the key None stands for a question that the row does not name
 
@@ -43,6 +39,7 @@ class LabelReader:
     def __init__(self, roles: Roles, known: Known, *, by_column: bool) -> None:
         """With `by_column`, a column that is named after a question is its label."""
         self.roles, self.known, self.by_column = roles, known, by_column
+        self.omits_labels = False  # some row labels only some of the questions that it lists, and gives no nulls
         self._definitions = DefinitionReader()
 
     def __call__(self, frame: Frame, questions: Values | None = None, more: Values | None = None) -> RowLabels:
@@ -59,6 +56,9 @@ class LabelReader:
         forms += self._columns(frame, has_others=bool(forms or definitions))
         forms = forms or [more or [None] * len(frame)]
         labels = forms[0] if len(forms) == 1 else frame.each(_merged, *forms)
+        if definitions and not self.omits_labels:
+            pairs = zip(labels, definitions, strict=True)
+            self.omits_labels = any(0 < len(given or ()) < len(listed or ()) for given, listed in pairs)
         unsaid = [index for index, row in enumerate(labels) if row is None]
         return RowLabels(frame.each(_listing, labels, definitions) if definitions else labels, definitions, unsaid)
 

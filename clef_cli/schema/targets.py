@@ -13,8 +13,6 @@ from clef_cli.schema.fields import decoded, is_blank, is_number, loose, plain
 from clef_cli.schema.questions import NOUL_WORDS, Question, name
 from clef_cli.schema.values import without_point
 
-__all__ = ["loose"]
-
 Target = int | dict[int, float]  # the one right option, or weights by option that sum to 1
 
 WRAPPERS = frozenset(("probabilities", "label", "noul"))  # the keys under which an object may hold its label

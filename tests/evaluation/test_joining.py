@@ -114,7 +114,7 @@ def test_a_named_field_is_never_filled_from_the_usual_one():
     log = [row(0, truth="b", label="a"), row(1, truth=None, label="a")]
     assert counts(evaluate(log, field={"label": "truth"})) == (1, 0, {"unlabeled": 1})
     assert "Did you mean 'truth'" in refused(evaluate, log, field={"label": "truht"})
-    late = [row(i, label="a") for i in range(2000)] + [row("last", truth="b", label="a")]
+    late = [row(i, label="a") for i in range(5000)] + [row("last", truth="b", label="a")]
     assert "earlier rows have only 'label'" in refused(evaluate, late, field={"label": "truth"})
 
 
@@ -141,6 +141,17 @@ def test_an_option_may_be_called_nan():
 )
 def test_a_row_that_lacks_the_others_label_field(damaged):
     assert "labels, item 3" in refused(evaluate, [row(i) for i in range(3)], [*LABELS[:2], {"id": 2, **damaged}])
+
+
+def test_a_row_that_lists_its_questions_may_omit_all_labels_where_others_omit_some():
+    log = [{"id": i, "answers": {"q": noul(0.9), "r": noul(0.9)}} for i in range(2)]
+    unlabelled = {"id": 1, "questions": {"q": {"type": "noul"}, "r": {"type": "noul"}}}
+    some, both = (unlabelled | {"id": 0, "expected": labels} for labels in ({"q": True}, {"q": True, "r": True}))
+    assert counts(evaluate(log, [some, unlabelled])) == (1, 1, {"unlabeled": 3})
+    assert "no field for labels" in refused(evaluate, log, [both, unlabelled])
+    assert "no field for labels" in refused(evaluate, log, [some, unlabelled | {"expectd": {"q": False}}])
+    record_of_old = unlabelled | {"hidden": "1.npy"}
+    assert counts(evaluate(log, [both, record_of_old])) == (2, 1, {"unlabeled": 2})
 
 
 def test_the_question_of_a_flat_row():

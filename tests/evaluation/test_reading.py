@@ -21,6 +21,12 @@ EXPECTED = {"team": "z", "urgent": False, "anger": 1}
 LOG_LOSS = -math.log(0.9 * 0.75 * 0.3) / 3
 
 
+def refused(*arguments):
+    with pytest.raises(clef_cli.ClefError) as caught:
+        clef_cli.evaluate(*arguments)
+    return str(caught.value)
+
+
 def each(change):
     return {name: {"type": answer["type"], **change(answer["probabilities"])} for name, answer in ANSWERS.items()}
 
@@ -48,7 +54,7 @@ LABEL_FORMS = {
 
 @pytest.mark.parametrize("form", PREDICTION_FORMS)
 def test_forms_of_predictions(files, form):
-    report = clef_json("eval", *files(PREDICTION_FORMS[form], [{"id": "17", "expected": EXPECTED}]))
+    report = clef_cli.evaluate(*files(PREDICTION_FORMS[form], [{"id": "17", "expected": EXPECTED}]))
     assert report["overall"]["log_loss"] == pytest.approx(LOG_LOSS)
     assert report["by_question"]["team"]["accuracy"] == 1
     assert report["by_question"]["team"]["log_loss"] == pytest.approx(0.105361, abs=1e-6)
@@ -93,7 +99,7 @@ def test_records_and_requests_serve_as_labels():
 )
 def test_bad_answers(files, answer, message):
     both = files(*single_question((choice(a=0.5, b=0.5), "a"), (answer, "a")))
-    assert_mentions(refusal("eval", *both), "p.jsonl, line 2, record 'r2', question 'q'", message)
+    assert_mentions(refused(*both), "p.jsonl, line 2, record 'r2', question 'q'", message)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +126,7 @@ def test_bad_answers(files, answer, message):
     ],
 )
 def test_bad_labels(files, fields, message):
-    assert_mentions(refusal("eval", *files([{"id": 1, "answers": ANSWERS}], [{"id": 1, **fields}])), "l.jsonl", message)
+    assert_mentions(refused(*files([{"id": 1, "answers": ANSWERS}], [{"id": 1, **fields}])), "l.jsonl", message)
 
 
 def test_a_loose_label_that_fits_two_options_is_refused():
@@ -154,22 +160,22 @@ def test_duplicates(files):
         ([piece] * 2, labels),
         ([*predictions, piece], labels),
     ):
-        assert_mentions(refusal("eval", *files(*both)), "line 2", "duplicate")
+        assert_mentions(refused(*files(*both)), "line 2", "duplicate")
 
 
 def test_the_wrong_files(files):
     predictions, labels = files(*single_question((noul(0.9), True)))
-    assert "wrong order" in refusal("eval", labels, predictions)
-    assert "`clef compare`" in refusal("eval", predictions, predictions)
-    assert "`clef score`" in refusal("eval", SAMPLE / "records.jsonl", labels)
+    assert "wrong order" in refused(labels, predictions)
+    assert "`clef compare`" in refused(predictions, predictions)
+    assert "`clef score`" in refused(SAMPLE / "records.jsonl", labels)
     nameless = [{"record_id": None, "question_id": "q", **noul(0.9)}]
-    assert "no 'id'" in refusal("eval", *files(nameless, [{"id": 1, "expected": {"q": True}}]))
+    assert "no 'id'" in refused(*files(nameless, [{"id": 1, "expected": {"q": True}}]))
 
 
 def test_two_questions_under_one_key(files):
     predictions = [{"id": 1, "answers": {"c": noul(0.9)}}, {"id": 2, "answers": {"b/c": noul(0.9)}}]
     labels = [{"id": 1, "category": "a/b", "expected": {"c": 1}}, {"id": 2, "category": "a", "expected": {"b/c": 1}}]
-    assert "both be reported as 'a/b/c'" in refusal("eval", *files(predictions, labels))
+    assert "both be reported as 'a/b/c'" in refused(*files(predictions, labels))
 
 
 def test_two_heads_in_one_file_are_named(files):

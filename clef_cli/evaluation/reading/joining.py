@@ -9,15 +9,12 @@ import numpy as np
 from clef_cli.errors import ClefError, count, option, show_all, suggest
 from clef_cli.evaluation.reading import complaints
 from clef_cli.evaluation.reading.growing import find, first_true, pick
-from clef_cli.evaluation.reading.labelling import Labels
 from clef_cli.evaluation.reading.log_sheet import Log
 from clef_cli.evaluation.reading.numbering import Numbering
 from clef_cli.evaluation.reading.predictions import Spelling
 from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.evaluation.reading.slots import Entries, Slots
 from clef_cli.ragged import Ints, Ragged
-
-__all__ = ["Labels"]
 
 
 def answered_slots(log: Log, numbering: Numbering, entries: Entries | None) -> Slots:

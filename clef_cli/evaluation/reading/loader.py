@@ -32,8 +32,6 @@ from clef_cli.schema.proposals import field_names
 from clef_cli.schema.questions import Question
 from clef_cli.schema.roles import check_used
 
-__all__ = ["Reading"]
-
 
 class Runs(NamedTuple):
     answers: list[Answers]  # of each run, base first, with the same rows

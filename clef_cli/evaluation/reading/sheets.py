@@ -1,6 +1,7 @@
 """One file, read in one pass into columns: its rows, the user's own fields, and its labels."""
 
 import hashlib
+from collections.abc import Collection
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -10,7 +11,7 @@ from clef_cli.errors import show
 from clef_cli.evaluation.reading.forms import named_questions
 from clef_cli.evaluation.reading.growing import Growing
 from clef_cli.evaluation.reading.reading_settings import Reading, Wanted
-from clef_cli.files.rows import TABLE_ROW, Chunk, Source, parse, source_name
+from clef_cli.files.rows import TABLE_ROW, Chunk, Fields, Source, parse, source_name
 from clef_cli.schema.fields import is_blank
 from clef_cli.schema.frames import Frame, Values
 from clef_cli.schema.labels import Known, LabelReader, RowLabels, categories
@@ -38,11 +39,15 @@ class Sheet:
         self.own = Growing()  # the wanted fields of the rows
         self.entries = Growing()  # row, question, definition, label
         self.unsaid: list[int] = []  # the rows that have no field for labels
+        self._only_listing: list[int] = []  # those of them that list their questions
         self.names_questions = False  # if so, a row may hold just one of its record's questions
 
     def read(self) -> None:
         for chunk in self.roles.chunks(self.source, self.role, parse, _CHUNK_ROWS):
             self._read(chunk)
+        # Where other rows leave out the labels that they lack, a row that lists its questions may leave out all.
+        if self.label_reader is not None and not self.label_reader.omits_labels:
+            self.unsaid = sorted(self.unsaid + self._only_listing)
 
     def place(self, row: int) -> tuple[str, ...]:
         return self._place(self.rows.get("number")[row], self.ids[row])
@@ -99,8 +104,12 @@ class Sheet:
         return None
 
     def _add_labels(self, frame: Frame, found: RowLabels) -> None:
-        is_old_record = "hidden" in frame.names and "provenance" not in frame.names  # 0.1.0 dropped null labels
-        self.unsaid += [] if is_old_record else [self.rows.size + row for row in found.unsaid]
+        for row in found.unsaid:
+            listed = found.definitions[row] if found.definitions else None
+            if not listed or _may_hold_labels(fields := frame.rows[row], listed):
+                self.unsaid.append(self.rows.size + row)
+            elif "hidden" not in fields or "provenance" in fields:  # else 0.1.0 wrote it, and dropped null labels
+                self._only_listing.append(self.rows.size + row)
         if not any(found.labels):
             return
         by_row: Values = (
@@ -116,8 +125,8 @@ class Sheet:
         self.entries.code("label", [label if type(label) is str else _label_key(label) for label in labels])
         if found.definitions:
             pairs = zip(found.definitions, by_row, strict=True)
-            listed = (repeat(None, len(row)) if defined is None else defined.values() for defined, row in pairs)
-            self.entries.code("definition", chain.from_iterable(listed))
+            by_entry = (repeat(None, len(row)) if defined is None else defined.values() for defined, row in pairs)
+            self.entries.code("definition", chain.from_iterable(by_entry))
         self.entries.advance(len(keys))
 
     def _add_own(self, frame: Frame) -> None:
@@ -142,6 +151,12 @@ class _Held:
 
     def __init__(self, label: Any) -> None:
         self.label = label
+
+
+def _may_hold_labels(fields: Fields, questions: Collection[str]) -> bool:
+    """Whether a row has an object by question under some other name."""
+    others = (value for key, value in fields.items() if key not in ("questions", "answers", "state"))
+    return any(isinstance(value, dict) and not value.keys().isdisjoint(questions) for value in others)
 
 
 def _label_key(label: Any) -> Any:
