@@ -8,7 +8,8 @@ from clef_cli.api.arguments import check_share
 from clef_cli.api.evaluating import checked_names, checked_settings
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
 from clef_cli.errors import ClefError, at, option
-from clef_cli.evaluation.comparison.runs import COMPARED, Comparer, Comparison, Plan
+from clef_cli.evaluation.comparison.plan import COMPARED, Plan
+from clef_cli.evaluation.comparison.runs import Comparer, Comparison
 from clef_cli.evaluation.metrics.answer_rows import checked_rows_file
 from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
 from clef_cli.evaluation.metrics.gates import Limits, find_metric, parse_gates

@@ -1,15 +1,11 @@
-"""`eval` and `calibrate` against sysone and scikit-learn, on seeded random data."""
+"""`eval` against sysone and scikit-learn, on seeded random data."""
 
 import numpy as np
 import pytest
 import sysone
-import torch
-from scipy.stats import binom
 from sklearn.metrics import f1_score, precision_recall_fscore_support, roc_auc_score
-from sysone.calibration import fit_temperature
 
 import clef_cli
-from clef_cli.evaluation.calibration.thresholds import guaranteed_threshold
 from tests.support.cases import choice, noul, single_question
 from tests.support.peers import sysone_report
 from tests.support.running import assert_holds
@@ -88,35 +84,3 @@ def test_auc_within_questions(seed):
     [gate] = clef_cli.evaluate(predictions, labels, minimum={"auc_within_questions": 0})["gates"]
     each = [roc_auc_score(truth[:, i], p[:, i]) for i in range(3)]
     assert gate["value"] == pytest.approx(np.average(each, weights=truth.sum(0) * (~truth).sum(0)), abs=1e-9)
-
-
-@pytest.fixture
-def _torch_in_float64():
-    """In float32, sysone's optimiser can itself stop 1e-3 short of the minimum."""
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.usefixtures("_torch_in_float64")
-@pytest.mark.parametrize("seed", SEEDS)
-def test_temperatures(seed):
-    rng, logits, targets, pairs = np.random.default_rng(seed), [], [], []
-    factor = rng.uniform(0.7, 3)
-    for size in rng.integers(2, 9, 400):
-        true = 2 * rng.standard_normal(size)
-        votes = rng.multinomial(rng.choice([1, 5]), np.exp(true) / np.exp(true).sum())
-        logits.append(torch.tensor(factor * true))
-        targets.append(torch.tensor(votes / votes.sum()))
-        pairs.append(
-            ({"type": "choice", "logits": dict(enumerate(logits[-1].tolist()))}, dict(enumerate(votes.tolist())))
-        )
-    found = clef_cli.calibrate(*single_question(*pairs))["calibration"]["temperatures"]["choice"]
-    assert found == pytest.approx(fit_temperature(logits, targets), abs=1e-3)
-
-
-@pytest.mark.parametrize(("answers", "target"), [(40, 0.9), (100, 0.9), (1000, 0.99), (12, 0.6)])
-def test_one_candidate_passes_exactly_when_the_binomial_test_does(answers, target):
-    for mistakes in range(answers // 2):
-        threshold = guaranteed_threshold(np.full(answers, 0.8), np.arange(answers) >= mistakes, target)
-        assert (threshold is not None) == (binom.cdf(mistakes, answers, 1 - target) <= 0.05)

@@ -1,17 +1,16 @@
 """Runs set against a base run."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from clef_cli.errors import ClefError, option
 from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.comparison.changes import PAIR_METRICS, Pair
 from clef_cli.evaluation.comparison.findings import Findings, findings
+from clef_cli.evaluation.comparison.plan import COMPARED, Plan
 from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS, Shifts
 from clef_cli.evaluation.metrics.answer_rows import (
     Columns,
@@ -21,7 +20,7 @@ from clef_cli.evaluation.metrics.answer_rows import (
     write_rows,
 )
 from clef_cli.evaluation.metrics.definitions import METRICS
-from clef_cli.evaluation.metrics.gates import Gate, Verdict
+from clef_cli.evaluation.metrics.gates import Verdict
 from clef_cli.evaluation.metrics.grading import (
     Cautions,
     Grader,
@@ -32,14 +31,12 @@ from clef_cli.evaluation.metrics.grading import (
     cautions,
     signature,
 )
-from clef_cli.evaluation.metrics.groupings import CATEGORY, OPTION, OVERALL, QUESTION_ID, Groupings
+from clef_cli.evaluation.metrics.groupings import OPTION, OVERALL, QUESTION_ID, Groupings
 from clef_cli.evaluation.metrics.guards import check_one_model, check_unseen_labels
-from clef_cli.evaluation.metrics.measurements import Measurements, Metric
+from clef_cli.evaluation.metrics.measurements import Measurements
 from clef_cli.evaluation.metrics.report import no_interval
 from clef_cli.evaluation.metrics.terms import option_names
 from clef_cli.evaluation.reading.loader import Runs
-
-COMPARED: dict[str, Metric[Any]] = {**SHIFT_METRICS, **PAIR_METRICS, **METRICS}
 
 
 class BaseRun(Cautions):
@@ -82,26 +79,6 @@ class Comparison(TypedDict):
     no_interval: NotRequired[dict[str, str]]
     signature: Signature
     passed: bool
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to find out about each run."""
-
-    gates: Sequence[Gate]
-    threshold: float | None
-    margin: float
-    by: list[str]  # the names of groupings
-    metric: Metric[Any] | None
-    details: bool
-
-    def check_without_labels(self) -> None:
-        asked = [(gate.place, gate.metric, gate.groupings, gate.bound == "max-regression") for gate in self.gates]
-        asked += [(option("metric", self.metric.name), self.metric.name, [], False)] if self.metric else []
-        asked += [(option("by", name), "n", [name], False) for name in self.by]
-        for place, metric, groupings, is_regression in asked:
-            if is_regression or metric not in SHIFT_METRICS or {CATEGORY.name, OPTION.name} & {*groupings}:
-                raise ClefError(f"this needs {option('labels')}.", place)
 
 
 class Comparer:

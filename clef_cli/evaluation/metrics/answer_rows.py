@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)(?:\s*[=+@-]|[\t\r])
 def checked_rows_file(rows: PathLike | None, inputs: Iterable[object]) -> Path | None:
     if rows is None:
         return None
-    path = Path(rows)
+    path = Path(str(rows))
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ClefError("the name must end in .csv or .jsonl.", option("rows", str(rows)))
     check_outputs([path], inputs)

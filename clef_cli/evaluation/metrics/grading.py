@@ -17,7 +17,6 @@ from clef_cli.evaluation.metrics.measurements import Group, Measurements
 from clef_cli.evaluation.metrics.terms import Terms, flags
 from clef_cli.evaluation.reading.labelling import Labels
 from clef_cli.evaluation.reading.reading_settings import Reading
-from clef_cli.ragged import Doubles
 from clef_cli.schema.calibration import Calibration
 from clef_cli.version import __version__
 
@@ -97,9 +96,6 @@ class Grades:
             basis, groups = (terms.picks, terms.picks.groups) if how is OPTION else (terms, terms.groupings[name])
             self._made[name] = Measurements(basis, terms.answers, how, groups, metrics_of(how))
         return self._made[name]
-
-    def values(self, grouping: str, metric: str) -> Doubles:
-        return self.by(grouping).values(metric)
 
 
 class Grader:

@@ -57,8 +57,7 @@ class Groupings:
     def __init__(self, answers: Answers, categories: Categories | None) -> None:
         self.answers = answers
         self.categories = categories or Categories([], np.full(len(answers.record_ids), -1))
-        self.record = np.cumsum(np.diff(answers.record, prepend=answers.record[0]) != 0)
-        self.records = int(self.record[-1]) + 1
+        self.record = answers.record
         self._made: dict[str, Groups] = {}
 
     def __getitem__(self, name: str) -> Groups:

@@ -33,7 +33,7 @@ class Groups:
 
     names: list[str]  # [G]
     of: Ints  # [N]
-    record: Ints  # [N], ascending and numbered without gaps
+    record: Ints  # [N]
     listed: Bools | None = None  # [G], those that a report lists; None for all
     parents: list[str] | None = None  # [G], the question that each option belongs to
 
@@ -53,10 +53,6 @@ class Groups:
     def holding(self, kept: Bools) -> Bools:
         """The groups [G] that have any of some members."""
         return self.sum(kept) > 0
-
-    def rows(self) -> Ints:
-        """The members, sorted by group."""
-        return stable_order(self.of)
 
     def split(self, key: Ints, rows: Ints | slice = slice(None)) -> Cells:
         """The cells of all the members or of some `rows`, given a key for each."""

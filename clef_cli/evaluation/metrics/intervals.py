@@ -73,7 +73,10 @@ def _design_effect(residuals: Doubles, weights: Doubles, groups: Groups, prior: 
 
 
 def _end(added: int, share: Doubles, size: Doubles, squares: Doubles, cross: Doubles, spread: Doubles) -> Doubles:
-    """One end [G] of the interval, on a scale of 0 to 1, where `added` is the value at that end."""
+    """One end [G] of the interval, on a scale of 0 to 1, where `added` is the value at that end.
+
+    `share` is the mean. With w a weight and r = w (value - mean), the rest are the sums of w, w^2, w r and r^2.
+    """
     mean = ((size * share + added) / (size + 1)).clip(0, 1)
     offset = share - mean
     variance = (spread + 2 * offset * cross + offset**2 * squares + (added - mean) ** 2) / (size + 1) ** 2
