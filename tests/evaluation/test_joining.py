@@ -6,6 +6,9 @@ import pytest
 
 import clef_cli
 from clef_cli import compare, evaluate
+from clef_cli.evaluation.reading.loader import read_labelled
+from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.schema.provenance import Origin
 from tests.support.cases import choice, noul, single_question
 from tests.support.running import assert_mentions
 
@@ -65,6 +68,9 @@ def test_a_failed_row_with_no_label_is_never_passed_over_silently():
     for missing in ("error", "wrong"):
         assert "'timeout'" in refused(evaluate, log[1:], missing=missing)
     assert counts(evaluate(log, missing="skip")) == (1, 1, {"unpredicted": 1})
+    assert "'timeout'" in refused(
+        evaluate, [row(0, question="q", label="a"), {"id": 0, "question": "r", "error": "timeout"}]
+    )
 
 
 def test_each_repeat_owes_an_answer():
@@ -104,8 +110,8 @@ def test_where_picks_records_or_picks_among_a_records_rows():
     log = [row(0, plan="free", ok=True), row(1, WRONG, plan="paid", ok=True), row(2, plan="team", ok=False)]
     assert counts(evaluate(log, LABELS, where={"plan": "free"})) == (1, 1, {})
     assert counts(evaluate(log, LABELS, where=["plan=free", "plan=paid", "plan=team", "ok=TRUE"])) == (2, 1 / 2, {})
-    crashed = [row(i, phase="warmup") for i in range(3)] + [row(0, phase="timed")]
-    assert "no prediction for 2 labelled records" in refused(evaluate, crashed, LABELS, where={"phase": "timed"})
+    crashed = [row(i, phase="warmup") for i in (0, 1)] + [row(i, phase="timed") for i in (0, 2)]
+    assert "no prediction for 1 labelled record" in refused(evaluate, crashed, LABELS, where={"phase": "timed"})
     assert "Did you mean 'plan'" in refused(evaluate, log, LABELS, where={"pln": "free"})
     assert "'free', 'paid'" in refused(evaluate, log, LABELS, where={"plan": "fre"})
 
@@ -290,3 +296,19 @@ def test_a_path_that_no_file_can_have():
     for path in ("\ud800", "a\0b"):
         assert "expected the path" in refused(evaluate, path)
         assert "expected the path" in refused(evaluate, [row(0, label="a")], questions=path)
+
+
+def test_what_a_prediction_says_of_its_making_follows_its_answers():
+    made = {"model": "sha256:a", "config": "sha256:b", "truncated": True, "usage": {"input_tokens": 7}}
+    log = [{"id": 1, "answers": {"q": noul(0.2, decision=True)}, **made}, {"id": 0, "answers": {"q": noul(0.9)}}]
+    answers, _ = read_labelled(log, [{"id": i, "label": True} for i in range(2)], Reading())
+    assert answers.origins == [Origin("sha256:a", "sha256:b")]
+    assert answers.truncated.tolist() == [False, True]
+    assert answers.input_tokens.tolist() == [-1, 7]
+    assert answers.decision.tolist() == [-1, answers.catalog.questions[0].options.index("true")]
+
+
+def test_training_labels_may_be_flat_too():
+    train = [{"label": label} for label in ("a", "a", "A", "b", None)]
+    average = evaluate([row(0, label="a")], train=train)["baselines"]["average answer"]
+    assert average["overall"]["log_loss"] == pytest.approx(-math.log(3 / 4))

@@ -100,14 +100,17 @@ class Absences:
         return ~np.array(list(map(is_left_out, *pairs)))
 
     def _failed_without_label(self) -> int:
-        """How many records of a log that carries its labels have neither an answer nor a field for a label."""
+        """In a log that carries its labels: how many failed rows lack one that no other row supplies."""
         if self.log is not self.entries.sheet or not self.log.unsaid:
             return 0
-        records = self.numbering.records[self.log][self.log.unsaid]
-        lost = (records >= 0) & ~np.isin(records, self.entries.record)
-        if self.reading.missing != "skip" and (first := first_true(lost)) is not None:
-            raise complaints.failed_row(self.log, self.log.unsaid[first], "It has no label either. ")
-        return len(np.unique(records[lost]))
+        records, names = self.numbering.records[self.log], self.numbering.question_ids
+        pairs = zip(self.entries.record.tolist(), self.entries.question.tolist(), strict=True)
+        supplied = {(record, name) for record, question in pairs for name in (None, names[question])}
+        failed = {(int(records[row]), question): row for row, question in self.log.unsaid.items() if records[row] >= 0}
+        lost = [row for key, row in failed.items() if key not in supplied]
+        if lost and self.reading.missing != "skip":
+            raise complaints.failed_row(self.log, min(lost), "It has no label either. ", may_be_wrong=False)
+        return len(lost)
 
     def _with_failed(self, slots: Slots, absent: Slots) -> Slots:
         questions, spelling = np.unique(absent.question, return_inverse=True)

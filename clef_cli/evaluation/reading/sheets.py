@@ -38,8 +38,8 @@ class Sheet:
         self.rows = Growing()  # number, repeat, category, truncated, input_tokens
         self.own = Growing()  # the wanted fields of the rows
         self.entries = Growing()  # row, question, definition, label
-        self.unsaid: list[int] = []  # the rows that have no field for labels
-        self._only_listing: list[int] = []  # those of them that list their questions
+        self.unsaid: dict[int, str | None] = {}  # the rows that have no field for labels, and the question they name
+        self._only_listing: dict[int, None] = {}  # those of them that list their questions
         self.names_questions = False  # if so, a row may hold just one of its record's questions
 
     def read(self) -> None:
@@ -47,7 +47,7 @@ class Sheet:
             self._read(chunk)
         # Where other rows leave out the labels that they lack, a row that lists its questions may leave out all.
         if self.label_reader is not None and not self.label_reader.omits_labels:
-            self.unsaid = sorted(self.unsaid + self._only_listing)
+            self.unsaid |= self._only_listing
 
     def place(self, row: int) -> tuple[str, ...]:
         return self._place(self.rows.get("number")[row], self.ids[row])
@@ -86,7 +86,7 @@ class Sheet:
         self.rows.code("repeat", repeats and frame.texts(repeats))
         inside_answers = self._add_answers(frame, questions)
         if self.label_reader is not None:
-            self._add_labels(frame, self.label_reader(frame, questions, inside_answers))
+            self._add_labels(frame, questions, self.label_reader(frame, questions, inside_answers))
         if self.label_reader is not None or "category" in self.roles.named:
             self.rows.code("category", categories(frame, self.roles, self.known))
         self._add_own(frame)
@@ -103,13 +103,13 @@ class Sheet:
         """Returns each row's labels that stand inside its answers, if there are any."""
         return None
 
-    def _add_labels(self, frame: Frame, found: RowLabels) -> None:
+    def _add_labels(self, frame: Frame, questions: Values | None, found: RowLabels) -> None:
         for row in found.unsaid:
             listed = found.definitions[row] if found.definitions else None
             if not listed or _may_hold_labels(fields := frame.rows[row], listed):
-                self.unsaid.append(self.rows.size + row)
+                self.unsaid[self.rows.size + row] = questions[row] if questions else None
             elif "hidden" not in fields or "provenance" in fields:  # else 0.1.0 wrote it, and dropped null labels
-                self._only_listing.append(self.rows.size + row)
+                self._only_listing[self.rows.size + row] = None
         if not any(found.labels):
             return
         by_row: Values = (
