@@ -5,9 +5,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any
 
+import orjson
+
 from clef_cli.client import wire
 from clef_cli.client.posting import FatalError, Poster
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, option, show, show_all
 from clef_cli.extraction.requests import Request, RequestReader
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import Job, Outcome, digest, encode_line
@@ -22,6 +24,7 @@ class Asker(Job):
         self.reader, self.poster, self.model = reader, poster, model
         self.concurrency, self.keep_going = concurrency, keep_going
         self._stopped_by: list[ClefError] = []
+        self._earlier_models: frozenset[str | None] = frozenset()  # the server's names, in the lines that are kept
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -35,6 +38,10 @@ class Asker(Job):
             return digest(encode_line(request.id) + wire.request_body(request, None))
         except ClefError:
             return super().key(row)
+
+    def reuse(self, row: Row, line: bytes) -> bytes:
+        self._earlier_models |= {orjson.loads(line).get("model")}
+        return line
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
         """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded."""
@@ -66,9 +73,19 @@ class Asker(Job):
             return self._fail(Outcome(row, None, request), fatal=False)
         try:
             reply = self.poster.post(wire.request_body(request, self.model))
-            return Outcome.done(row, wire.prediction(request, reply, self.poster.endpoint))
+            line = wire.prediction(request, reply, self.poster.endpoint)
+            self._check_same_model(line.get("model"))
+            return Outcome.done(row, line)
         except ClefError as error:
             return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
+
+    def _check_same_model(self, model: str | None) -> None:
+        """People serve one quantisation after another at the same URL."""
+        if self._earlier_models and model not in self._earlier_models:
+            raise FatalError(
+                f"cannot resume: the server's model is now {show(model)}, but the earlier answers are from "
+                f"{show_all(self._earlier_models)}. Run without {option('resume', True)} to start over."
+            )
 
     def _fail(self, outcome: Outcome, *, fatal: bool) -> Outcome | None:
         assert isinstance(outcome.result, ClefError)

@@ -35,7 +35,8 @@ class Endpoint:
 
     def __str__(self) -> str:
         """For messages. A query is left out, since some gateways take a secret there."""
-        return self.without_key(str(self.url.copy_with(query=None, fragment=None)))
+        path = self.url.path.replace(self.key, f"${KEY_VARIABLE}") if self.key else self.url.path
+        return f"{self.url.scheme}://{self.url.netloc.decode()}{path}"
 
     @property
     def is_loopback(self) -> bool:
@@ -43,9 +44,6 @@ class Endpoint:
             return ipaddress.ip_address(self.url.host).is_loopback
         except ValueError:
             return self.url.host == "localhost"
-
-    def without_key(self, text: str) -> str:
-        return text.replace(self.key, f"${KEY_VARIABLE}") if self.key else text
 
     def reveals_key(self, text: str) -> bool:
         """A piece counts, since a server that repeats the key may cut it short or escape some of it."""

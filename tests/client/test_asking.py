@@ -181,6 +181,8 @@ def test_resuming_never_mixes_servers_models_or_states(serve, tmp_path):
     assert "url= changed" in failure(requests(2), **keywords | {"url": serve().url})
     assert "model= changed" in failure(requests(2), "other", **keywords)
     assert "this record changed" in failure([requests(1)[0] | {"state": "new"}], **keywords)
+    server.reply = lambda seen: response(seen) | {"model": "q4"}
+    assert "is now 'q4', but the earlier answers are from 'mock'" in failure(requests(2), **keywords, keep_going=True)
 
 
 def test_shards_share_the_requests(serve):
