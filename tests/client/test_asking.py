@@ -123,23 +123,25 @@ def test_retry_after_may_be_a_date_or_nonsense(serve):
     assert ids(predict(requests(1), url=serve(in_turn(*nonsense)).url)) == ["r0"]
 
 
-def endless(piece, pause=0):
+def trickle(seen):
+    """A right reply, in which no single pause is near the timeout."""
+
     def pieces():
-        yield b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
-        for _ in itertools.repeat(None, 2000):
-            yield piece
-            time.sleep(pause)
+        for byte in http(200, response(seen)).pieces[0]:
+            yield bytes([byte])
+            time.sleep(0.002)
 
-    return lambda _: Raw(pieces())
+    return Raw(pieces())
 
 
-@pytest.mark.parametrize("reply", [lambda _: time.sleep(1), endless(b" ", pause=0.005)], ids=["silence", "a trickle"])
+@pytest.mark.parametrize("reply", [lambda _: time.sleep(1), trickle], ids=["silence", "a trickle"])
 def test_the_timeout_bounds_a_reply(serve, reply):
-    assert "no reply within timeout=0.03" in failure(requests(1), url=serve(reply).url, timeout=0.03)
+    assert "no reply within timeout=0.1" in failure(requests(1), url=serve(reply).url, timeout=0.1)
 
 
 def test_a_replys_size_is_bounded(serve):
-    assert "limit of 16 MiB" in failure(requests(1), url=serve(endless(b" " * 65536)).url)
+    endless = Raw(itertools.chain([b"HTTP/1.1 200 OK\r\n\r\n"], itertools.repeat(b" " * 65536, 2000)))
+    assert "limit of 16 MiB" in failure(requests(1), url=serve(lambda _: endless).url)
 
 
 def test_a_reply_is_never_unpacked(serve):
