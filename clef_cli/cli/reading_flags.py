@@ -12,7 +12,7 @@ Predictions = Annotated[
 ]
 Labels = Annotated[
     str | None,
-    Argument(metavar="[LABELS]", help="Labels, or records or requests that carry them. Default: those in PREDS."),
+    Argument(metavar="LABELS", help="Labels, or records or requests that carry them. Default: those in PREDS."),
 ]
 Questions = Annotated[str | None, Option(metavar="CATALOG", help="A JSON file of question definitions, by id.")]
 

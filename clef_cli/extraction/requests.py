@@ -19,6 +19,7 @@ from clef_cli.schema.proposals import advice, field_names
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit, name
 from clef_cli.schema.roles import RESERVED, Pairs, Roles, check_used, read_roles
 from clef_cli.schema.targets import resolver
+from clef_cli.schema.unpacking import unpacked_chunks
 from clef_cli.schema.values import as_text
 
 _ROLES = ("id", "state", "label", "category", "rows")
@@ -64,7 +65,7 @@ class RequestReader:
 
     def rows(self) -> Iterator[Row]:
         """An empty source is refused, as a failed step earlier in a pipe leaves one."""
-        chunks = self._roles.chunks(self.source, "requests", parse_exactly, 1)
+        chunks = unpacked_chunks(self.source, "requests", self._roles, parse_exactly, 1)
         first = next(chunks, None)
         if first is None:
             raise ClefError("there are no requests.", source_name(self.source, "requests"))
@@ -108,6 +109,8 @@ class RequestReader:
         [own] = frame.column("questions") or [None]
         if own is not None or "state" not in self._roles.named:  # else the user has said what the model is to see
             _refuse_media(frame.rows[0])
+        if own is not None:
+            frame.read.add("model")  # in a request's body it names the server's model, and is not the user's own
         state, listed = self._state(frame), self._listed(own)
         check_limit(len(listed), MAX_QUESTIONS, "questions")
         self._known.questions, self._labels.by_column = set(listed), own is None or frame.is_table
@@ -196,7 +199,7 @@ def _own_fields(frame: Frame) -> dict[str, Any]:
     """The fields that played no role. One with a name that clef uses becomes own_NAME."""
     fields, own = frame.rows[0], {}
     for key, value in fields.items():
-        if key in frame.read or key == "model":  # in a request's body, `model` is the server's
+        if key in frame.read:
             continue
         free = as_text(key) or ""
         while free in _CLASHING or (free != key and free in fields):

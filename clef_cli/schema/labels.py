@@ -48,8 +48,8 @@ class LabelReader:
         names = self.roles.names(frame, "label")
         if "label" in self.roles.chosen:
             forms = []
-        elif forms and names == ["label"]:
-            names = []
+        elif names == ["label"] and (forms or (self.by_column and "label" in self.known.questions)):
+            names = []  # the labels are inside the questions, or this is the column of a question called "label"
         else:
             _check_spelling(frame)
         forms += [self._field(frame, label_name, questions) for label_name in names]

@@ -10,7 +10,8 @@ from typing import Any
 from clef_cli.errors import ClefError, option, show
 from clef_cli.schema.fields import is_number, loose
 from clef_cli.schema.frames import OPTION, QUESTION, Frame
-from clef_cli.schema.roles import ROLES, WHOLE_DOCUMENT, Roles, holds_rows
+from clef_cli.schema.roles import ROLES, Roles
+from clef_cli.schema.unpacking import WHOLE_DOCUMENT, holds_rows
 from clef_cli.schema.values import as_number, as_object
 
 _SHOWN_FIELDS = 30

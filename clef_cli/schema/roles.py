@@ -1,13 +1,11 @@
 """Which of a file's fields plays which role."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from typing import Any
 
 from clef_cli.errors import ClefError, option, show, show_all, suggest
-from clef_cli.files.rows import Chunk, Parser, Source, chunked, read_chunks
 from clef_cli.schema.fields import RecordId, checked_id, checked_text, is_blank, loose
 from clef_cli.schema.frames import QUESTION, Frame, Values
 from clef_cli.schema.values import are_texts, as_text
@@ -32,13 +30,13 @@ ROLES = {
     "state": ("state",),
     "rows": ("rows",),
 }
+# These roles go by their own name only where no name above is present, since beside one it may hold prose.
+_LAST_RESORTS = ("question", "options", "label")
 # The fields of clef's own records and predictions, which are never the user's.
 RESERVED = frozenset(
     {"id", "record_id", "questions", "hidden", "lexical", "input_ids", "ids", "attention_mask", "provenance"}
     | {"expected", "labels", "gold", "answers", "result", "model", "config", "calibration", "usage", "truncated"}
 )
-_ROW_FIELDS = {"answers", "probabilities", "questions", "state", "label", *ROLES["label"]}
-WHOLE_DOCUMENT = "."  # the name of `rows` in a document that is itself keyed by id
 
 
 def read_pairs(keyword: str, pairs: Pairs) -> dict[str, list[str]]:
@@ -49,7 +47,9 @@ def read_pairs(keyword: str, pairs: Pairs) -> dict[str, list[str]]:
             several = given if isinstance(given, list | tuple) else [given]
             values[checked_text(str(name), option(keyword))] = [as_text(value) or "" for value in several]
         return values
-    for pair in pairs if isinstance(pairs, list | tuple) else [] if pairs is None else [pairs]:
+    if pairs is None:
+        return values
+    for pair in pairs if isinstance(pairs, list | tuple) else [pairs]:
         if not isinstance(pair, str) or "=" not in pair[1:]:
             shape = "ROLE=NAME" if keyword == "field" else "NAME=VALUE"
             raise ClefError(f"{option(keyword)} expects {shape}, found {show(pair)}.")
@@ -97,9 +97,8 @@ class Roles:
         if role in self.chosen:
             name = self.chosen[role]
             return [name] if name and (frame.question or QUESTION not in name) else []
-        # A row's `question` and `options` may be prose, which ids beside them make plain; `label` is a flat row's.
-        second = {"question": "question", "options": "options", "label": "label"}.get(role)
-        usual = self._usual_names(frame, ROLES[role]) or self._usual_names(frame, [second] if second else [])
+        usual = self._usual_names(frame, ROLES[role])
+        usual = usual or self._usual_names(frame, [role] if role in _LAST_RESORTS else [])
         if usual and role in self.named:
             self._usual[role] = usual[0]
         return usual
@@ -124,33 +123,9 @@ class Roles:
             return None
         if frame.is_table:
             return list(frame.texts(values))
-        return (
-            values if are_texts(values) else frame.each(lambda one: None if is_blank(one) else checked_id(one), values)
-        )
-
-    def chunks(self, source: Source, role: str, parser: Parser, size: int) -> Iterator[Chunk]:
-        """A source's rows, or those inside it if it is a document that has the role `rows`."""
-        numbers = count(1)
-        source = [source] if isinstance(source, Mapping) and "rows" in self.named else source
-        for chunk in read_chunks(source, role, parser, size=size, piped_tables=True):
-            # Under its usual name, the role is looked for only in a lone document, and never in a long job's input.
-            may_hold_rows = "rows" in self.named or (size > 1 and list(chunk.numbers[:2]) == [1])
-            lists = self._rows_in(chunk, parser) if may_hold_rows else None
-            if lists is None:
-                yield chunk
-            for rows in lists or ():
-                parts = (rows.values(), map(str, rows)) if isinstance(rows, Mapping) else (rows,)
-                yield from chunked(chunk.source, "item", _numbered(numbers, *parts), size)
-
-    def _rows_in(self, chunk: Chunk, parser: Parser) -> Values | None:
-        frame = Frame(chunk.fields(parser), lambda i: list(chunk.rows())[i].place)
-        if WHOLE_DOCUMENT in self.named.get("rows", ()) and len(frame) == 1 and holds_rows(frame.rows[0]):
-            self.chosen["rows"] = WHOLE_DOCUMENT
-            return list(frame.rows)
-        lists = self.find(frame, "rows")
-        if lists is None or "rows" in self.chosen:
-            return lists and frame.each(_checked_rows, lists)
-        return lists if len(frame) == 1 and holds_rows(lists[0]) and not frame.names & _ROW_FIELDS else None
+        if are_texts(values):
+            return values
+        return frame.each(lambda value: None if is_blank(value) else checked_id(value), values)
 
     def _choose(self, frame: Frame, role: str, present: list[str]) -> None:
         if present and role in self._usual:
@@ -191,18 +166,3 @@ def _agreed(names: list[str], *values: Any) -> Any:
     if len(given) > 1 and len(set(map(as_text, given))) > 1:
         raise ClefError(f"{' and '.join(map(show, names))} are one field, but disagree: {show_all(given)}.")
     return given[0] if given else None
-
-
-def _numbered(numbers: Iterator[int], *parts: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
-    return ((next(numbers), *row) for row in zip(*parts, strict=True))
-
-
-def holds_rows(value: Any) -> bool:
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
-    return bool(items) and all(isinstance(item, dict | Mapping) for item in items)
-
-
-def _checked_rows(value: Any) -> Any:
-    if not isinstance(value, list | Mapping):
-        raise ClefError(f"the rows must be a list, or an object keyed by id; found {show(value)}.")
-    return value

@@ -167,6 +167,16 @@ def test_the_question_of_a_flat_row():
     assert "several: 'q', 'r'" in refused(evaluate, [row(0)], [{"id": 0, "expected": {"q": "a", "r": "a"}}])
 
 
+def test_label_may_name_a_choice_or_a_question():
+    labels = [{"id": 0, "label": "a"}]
+    assert counts(evaluate([{"id": 0, "label": "b", "confidence": 0.9}], labels, field={"choice": "label"})) == (
+        1,
+        0,
+        {},
+    )
+    assert counts(evaluate([{"id": 0, "answers": {"label": choice(**RIGHT), "n": noul(1)}}], labels))[:2] == (1, 1)
+
+
 def test_a_missing_type_comes_from_a_definition():
     def types(answer, label, **definition):
         labels = [{"id": 0, "expected": {"q": label}} | ({"questions": {"q": definition}} if definition else {})]

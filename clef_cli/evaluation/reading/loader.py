@@ -93,14 +93,12 @@ def read_runs(
 
 def questions_answered(prediction: Fields) -> list[Question]:
     """The questions of one prediction, each checked as `eval` would check it. An error's place is the question."""
+    reading = Reading(join="order", field={"label": ""})
     try:
-        logs, _ = _read_sheets({"": [prediction]}, None, _ONE_PREDICTION, Wanted())
-        return _join(logs, None, _ONE_PREDICTION).answers[0].catalog.questions
+        logs, _ = _read_sheets({"": [prediction]}, None, reading, Wanted())
+        return _join(logs, None, reading).answers[0].catalog.questions
     except ClefError as error:
         raise ClefError(error.problem, *(part for part in error.place if part.startswith("question "))) from None
-
-
-_ONE_PREDICTION = Reading(join="order", field={"label": ""})
 
 
 def _read_sheets(

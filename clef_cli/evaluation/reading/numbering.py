@@ -25,7 +25,6 @@ class Numbering(NamedTuple):
     questions: dict[str | None, int]  # None stands for the question of rows that name none
     records: dict[Sheet, Ints]  # of each row; -1 for one that has no id and nothing else that counts
     repeats: dict[Sheet, Ints]  # of each row; -1 for none
-    by_order: bool
 
     def key(self, record: Ints, question: Ints, repeat: Ints | int = -1) -> Ints:
         """One number that sorts by record, then question, then repeat."""
@@ -53,7 +52,7 @@ def number_all(logs: Sequence[Log], labels: Sheet | None, reading: Reading) -> N
         log: pick([known[name] for name in log.rows.values("repeat")], log.rows.get("repeat")) for log in logs
     }
     records_of = dict(zip(sheets, records, strict=True))
-    return Numbering(record_ids, question_ids, repeat_names, questions, records_of, repeats, by_order)
+    return Numbering(record_ids, question_ids, repeat_names, questions, records_of, repeats)
 
 
 def _unnamed_question(logs: Sequence[Log], labels: Sheet | None, reading: Reading) -> str:
@@ -107,12 +106,10 @@ def _by_order(sheets: Sequence[Sheet]) -> tuple[list[str], list[Ints]]:
             found = f"{count(len(theirs), 'record')} here, {len(ids[0]):,} in {sheets[0].name}"
             raise ClefError(f"pairing records by their order needs equal counts: {found}.", sheet.name)
         if theirs != ids[0] and set(theirs) == set(ids[0]):
-            place, (mine, other) = next(
-                pair for pair in enumerate(zip(theirs, ids[0], strict=True), 1) if len({*pair[1]}) > 1
-            )
+            first = next(place for place, name in enumerate(theirs) if name != ids[0][place])
             raise ClefError(
-                f"it has the ids of {sheets[0].name} in another order: record {place:,} is {show(mine)} here, and "
-                f"{show(other)} there. Leave out {option('join', 'order')} to match them by id.",
+                f"it has the ids of {sheets[0].name} in another order: record {first + 1:,} is {show(theirs[first])} "
+                f"here, and {show(ids[0][first])} there. Leave out {option('join', 'order')} to match them by id.",
                 sheet.name,
             )
     return [f"#{place}" if name is None else name for place, name in enumerate(ids[0], 1)], list(records)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from clef_cli.errors import show
-from clef_cli.evaluation.reading.forms import named_questions
+from clef_cli.evaluation.reading.forms import ANSWER_ROLES, named_questions
 from clef_cli.evaluation.reading.growing import Growing
 from clef_cli.evaluation.reading.reading_settings import Reading, Wanted
 from clef_cli.files.rows import TABLE_ROW, Chunk, Fields, Source, parse, source_name
@@ -17,6 +17,7 @@ from clef_cli.schema.frames import Frame, Values
 from clef_cli.schema.labels import Known, LabelReader, RowLabels, categories
 from clef_cli.schema.questions import name
 from clef_cli.schema.roles import RESERVED, Roles
+from clef_cli.schema.unpacking import unpacked_chunks
 from clef_cli.schema.values import are_texts
 
 _CHUNK_ROWS = 2048
@@ -31,7 +32,8 @@ class Sheet:
     def __init__(self, source: Source, role: str, reading: Reading, known: Known, wanted: Wanted) -> None:
         self.source, self.role, self.reading, self.known, self.wanted = source, role, reading, known, wanted
         self.name, self.unit = source_name(source, role), "line"
-        self.roles = Roles(reading.roles)
+        unread = () if self.carries_answers else ANSWER_ROLES  # their names stay free for the labels
+        self.roles = Roles({key: names for key, names in reading.roles.items() if key not in unread})
         self.label_reader: LabelReader | None = LabelReader(self.roles, known, by_column=True)
         self.sample = Frame([])  # the first rows, for messages
         self.ids: list[str | None] = []
@@ -43,7 +45,7 @@ class Sheet:
         self.names_questions = False  # if so, a row may hold just one of its record's questions
 
     def read(self) -> None:
-        for chunk in self.roles.chunks(self.source, self.role, parse, _CHUNK_ROWS):
+        for chunk in unpacked_chunks(self.source, self.role, self.roles, parse, _CHUNK_ROWS):
             self._read(chunk)
         # Where other rows leave out the labels that they lack, a row that lists its questions may leave out all.
         if self.label_reader is not None and not self.label_reader.omits_labels:
