@@ -47,9 +47,11 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
         reader = csv.reader(lines, delimiter=delimiter, strict=True)
         done, header = next(((n, cells) for n, cells in enumerate(reader, done + 1) if _has_text(cells)), (0, []))
         _check_header(header, done)
+        spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # typed as "id, text, label"
         while some := list(islice(lines, size)):
-            if '"' in "".join(some):  # a quoted cell may run on into further lines
-                rows += islice(csv.reader(chain(some, lines), delimiter=delimiter, strict=True), len(some))
+            if spaced or '"' in "".join(some):  # a quoted cell may run on into further lines
+                reader = csv.reader(chain(some, lines), delimiter=delimiter, strict=True, skipinitialspace=spaced)
+                rows += islice(reader, len(some))
             else:  # three times as fast
                 rows += [line.rstrip("\r\n").split(delimiter) for line in some]
             numbers, kept = _data_rows(header, rows, done + 1)

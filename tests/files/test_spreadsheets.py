@@ -14,6 +14,7 @@ SAME = {
     "a byte-order mark": "\ufeff" + TEXT,
     "semicolons": 'id;text;label\r\n1;"a, b; ""c""\nd";größe\r\n2;;x',
     "tabs": 'id\ttext\tlabel\n1\t"a, b; ""c""\nd"\tgröße\n2\t\tx\n',
+    "spaces after commas": 'id, text, label\n1, "a, b; ""c""\nd", größe\n2, , x\n',
     "a declared delimiter": "sep=,\n" + TEXT,
     "lines that end in CR": 'id,text,label\r1,"a, b; ""c""\nd",größe\r2,,x\r',
     "empty rows": "\n,,\n" + TEXT.replace("\n2", "\n\n , ,\n2") + ",,\n",
