@@ -106,6 +106,31 @@ def test_rounded_probabilities_get_a_floor_and_improve(options):
     assert [after[metric] < before[metric] for metric in ("ece", "brier", "log_loss")] == [True] * 3
 
 
+def test_the_floor_gives_zeros_the_share_of_labels_that_they_have():
+    """A temperature of 2 takes 0.9 to 0.75. The prior on the floor costs the zeros a fraction of one label."""
+    pairs = [(noul(0.9), i % 4 > 0) for i in range(400)] + [(noul(1), i % 20 > 0) for i in range(1000)]
+    pairs += [(noul(1 - answer["noul"]), not label) for answer, label in pairs]
+    pairs.append((noul(0.5), True))  # or they would pass for 50 copies of fewer records
+    file = clef_cli.calibrate(*single_question(*pairs))["calibration"]
+    temperature = file["temperatures"]["noul"]
+    odds = file["floors"]["noul"] ** (1 / temperature)
+    assert temperature == pytest.approx(2, rel=0.01)
+    assert 2000 * odds / (1 + odds) == pytest.approx(100, abs=0.5)
+
+
+def test_an_id_with_two_types_is_scaled_only_if_both_gain():
+    predictions, labels = logged(600, hot=distorted(2, temperature=4), sound=distorted(3))
+    for i, (prediction, row) in enumerate(zip(predictions, labels, strict=True)):
+        kept = "hot" if i >= 300 else "sound"
+        prediction["answers"], row["expected"] = {"q": prediction["answers"][kept]}, {"q": row["expected"][kept]}
+    for rows in (
+        (predictions, labels),
+        [[row | {"id": -i} for i, row in enumerate(one)] for one in (predictions, labels)],
+    ):
+        result = clef_cli.calibrate(*rows)
+        assert (result["calibration"]["temperatures"], result["after"]) == ({}, result["before"])
+
+
 def test_a_fit_that_is_worse_on_held_out_records_is_never_written():
     """These need nothing, so any gain is luck. It must seldom be taken up, and never show as more than luck."""
     names = [f"q{i}" for i in range(150)]
@@ -130,6 +155,17 @@ def test_a_fit_that_trades_the_brier_score_for_log_loss_is_not_written():
     result = clef_cli.calibrate(predictions, labels)
     assert (methods(result), result["calibration"]["temperatures"]) == ({"q": "none"}, {})
     assert "no fit did better" in result["temperatures"]["noul"]["note"]
+
+
+def test_a_fit_that_trades_log_loss_for_the_brier_score_is_not_written():
+    scenario = Scenario(distorted(2, temperature=0.6), 60, "accuracy", 0.9)
+    evidence = draw_evidence(scenario, np.random.default_rng(0), 300)
+    choice = Choice(evidence, Inputs(evidence))
+    before, after = (
+        np.bincount(evidence.question.repeat(2), -evidence.targets * np.log(answers.probabilities))
+        for answers in (evidence.answers, choice.held_out)
+    )
+    assert ((after < before) == (choice.methods > 0)).all()
 
 
 def test_a_records_label_has_no_part_in_its_own_held_out_answer():

@@ -150,6 +150,21 @@ def test_predictions_that_were_calibrated_without_saying_so(fitted_at, applied_a
     assert 0 < fit["coverage"] < 1
 
 
+def test_a_fit_of_nothing_to_tempered_predictions_gives_raw_ones_what_it_reported():
+    raw, labels = logged(300, q=distorted(3, temperature=3))
+    result = clef_cli.calibrate(changed(raw, tempered(3)), labels)
+    assert result["questions"]["q"]["method"] == "none"
+    assert measured(raw, labels, result["calibration"]) == pytest.approx(result["after"]["overall"])
+
+
+def test_a_cut_needs_the_probability_of_true():
+    rows = [{"id": 1, "question": "q", "type": "noul", "choice": "false", "confidence": 0.6, "label": True}]
+    with pytest.raises(clef_cli.ClefError, match="has only the top one"):
+        measured(rows, None, VERSION_2 | {"cuts": {"q": 0.3}})
+    with pytest.raises(clef_cli.ClefError, match=r"takes a noul that has labels and P\(true\)"):
+        clef_cli.calibrate(rows, target_recall={"q": 0.5})
+
+
 def test_probabilities_that_no_temperature_explains_get_no_guarantee():
     predictions, labels = logged(40, q=distorted(2))
     for answer in (row["answers"]["q"] for row in predictions):

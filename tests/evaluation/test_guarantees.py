@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import clef_cli
+from clef_cli.evaluation.calibration.applying import calibrated_answers
 from clef_cli.evaluation.calibration.guarantees import Ranking
+from clef_cli.evaluation.reading.loader import read_labelled
+from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.schema.calibration import Calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import assert_mentions, clef, refusal
 from tests.support.simulations import Scenario, distorted, flat, logged, plateau, rare, simulate
@@ -115,6 +119,21 @@ def test_copies_under_other_ids_count_once(times, decimals):
     assert several["thresholds"]["q"] == once["thresholds"]["q"] | {"n": 120 * times}
 
 
+def test_copies_change_neither_the_fit_nor_its_held_out_gain():
+    rows = logged(100, q=distorted(3, temperature=4, biases=np.array([-2, 0, 2])))
+    once, several = (clef_cli.calibrate(*each) for each in (rows, copied(rows, 5)))
+    fitted, again = (result["calibration"]["questions"]["q"] for result in (once, several))
+    assert again["biases"] == pytest.approx(fitted["biases"])
+    assert several["after"]["overall"]["log_loss"] == pytest.approx(once["after"]["overall"]["log_loss"])
+
+
+def test_copies_that_were_labelled_afresh_are_known_by_their_many_digits():
+    predictions, labels = copied(logged(50, q=distorted(5)), 2)
+    for row in labels[50:]:
+        row["expected"] = {"q": "a"}
+    assert clef_cli.calibrate(predictions, labels)["copies"] == 50
+
+
 def test_some_copies_are_found_among_other_records_despite_float32_noise():
     predictions, labels = logged(100, q=distorted(3))
     rng, rows = np.random.default_rng(0), ([*predictions], [*labels])
@@ -164,6 +183,16 @@ def test_missing_predictions_count_against_a_guarantee_and_are_not_fitted():
     assert (applied["coverage"], applied["accuracy"]) == pytest.approx((fit["coverage"], fit["accuracy"]))
 
 
+def test_a_missing_prediction_is_never_decided_true():
+    predictions, labels = single_question(*[(noul(0.2), True)] * 100)
+    result = clef_cli.calibrate(predictions[:99], labels, missing="wrong", target_recall={"q": 0.9})
+    file = result["calibration"] | {"cuts": {"q": 0}}
+    answers, _ = read_labelled(predictions[:99], labels, Reading(missing="wrong"))
+    decided = calibrated_answers(answers, Calibration.read(file))
+    assert (decided.decision == -1).tolist() == answers.failed.tolist()
+    assert result["cuts"]["q"]["recall"] == 0.99
+
+
 def test_a_top_choice_alone_gets_a_threshold_but_no_scaling():
     predictions, labels = logged(600, decimals=6, q=distorted(3, temperature=3))
     rows = [
@@ -192,6 +221,16 @@ def test_a_mistake_that_recurs_counts_as_often_as_it_does():
     assert threshold_fit((predictions, labels), 0.9)["threshold"] is None
 
 
+@pytest.mark.parametrize(("measure", "mistake"), [("recall", (noul(0.01), True)), ("precision", (noul(0.99), False))])
+def test_a_cut_counts_every_repeat_of_a_mistake(measure, mistake):
+    predictions, labels = single_question(mistake, *[(noul(0.9), True), (noul(0.1), False)] * 200)
+    repeated = [predictions[0] | {"repeat": i} for i in range(100)] + [row | {"repeat": 0} for row in predictions[1:]]
+    for rows, is_usual in ((predictions, True), (repeated, False)):
+        fit = clef_cli.calibrate(rows, labels, **{f"target_{measure}": {"q": 0.9}})["cuts"]["q"]
+        assert fit["cut"] is None or fit[measure] >= 0.9
+        assert (fit["precision"] is not None and fit["precision"] > 0.9) == is_usual
+
+
 def test_no_threshold_where_the_commonest_label_does_as_well():
     fit = threshold_fit(logged(2400, q=rare(0.03, 1)), 0.95)
     assert (fit["threshold"], fit["coverage"]) == (None, 0)
@@ -199,10 +238,14 @@ def test_no_threshold_where_the_commonest_label_does_as_well():
     assert threshold_fit(logged(2400, q=rare(0.03, 4)), 0.95)["coverage"] == 1
 
 
+def test_catching_three_frauds_of_71_may_be_luck():
+    rows = single_question(*[(noul(0.03), False)] * 2329, *[(noul(0.03), True)] * 68, *[(noul(0.9), True)] * 3)
+    assert "always answering 'false'" in threshold_fit(rows, 0.95)["note"]
+
+
 @pytest.mark.parametrize("measure", ["recall", "precision"])
 def test_eval_counts_the_decisions_of_a_cut(measure):
-    model = rare(0.05, 3.5)
-    rows = logged(2400, q=model)
+    rows = logged(2400, q=rare(0.05, 3.5, temperature=3))
     result = clef_cli.calibrate(*rows, **{f"target_{measure}": {"q": 0.85}})
     cut, fit = result["calibration"]["cuts"]["q"], result["cuts"]["q"]
     assert (cut < 0.5) == (measure == "recall")

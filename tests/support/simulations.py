@@ -45,14 +45,14 @@ def flat(options, accuracy, biases=0.0):
     return model
 
 
-def rare(rate, separation):
-    """A calibrated noul that is seldom true."""
+def rare(rate, separation, temperature=1.0):
+    """A noul that is seldom true, and calibrated once its logits are divided by `temperature`."""
 
     def model(rng, count):
         signal = rng.normal(separation * (rng.random(count) < rate), 1)
         log_odds = np.log(rate / (1 - rate)) + separation * (signal - separation / 2)
         logits = np.stack([log_odds, np.zeros(count)], axis=1)
-        return logits, softmax(logits)
+        return logits * temperature, softmax(logits)
 
     return model
 
