@@ -20,7 +20,7 @@ lint: .venv-peers/ready ## Run ruff, mypy and import-linter
 	$(PEERS)/mypy
 	$(PEERS)/lint-imports
 
-parity: .venv-peers/ready ## Test against Cloudflare's head, sysone and scikit-learn (installs torch)
+parity: .venv-peers/ready ## Test against Cloudflare's code and the other peers (installs torch)
 	$(PEERS)/pytest -q tests/parity
 
 package: ## Test the wheel, an install from git, and the oldest dependencies
@@ -31,6 +31,7 @@ bench: .venv-peers/ready ## Time clef beside its peers; ARGS="six evaluation" pi
 
 sample: .venv-peers/ready ## Rebuild sample_data
 	$(PEERS)/python sample_data/rebuild.py
+	$(PEERS)/python -m sample_data.quantise
 
 docs: .venv/ready ## Bring docs/commands.md in step with --help
 	$(CORE)/python -m tests.support.reference

@@ -46,7 +46,7 @@ def loss(head, table, record, folder):
     encoded = release.EncodedRecord(record["input_ids"], [release.EncodedQuestion(**q) for q in questions], "")
     hidden, ids = torch.from_numpy(np.load(folder / record["hidden"])).float(), torch.tensor([record["input_ids"]])
     [logits] = head(hidden[None], ids, torch.ones_like(ids), [encoded], table)
-    labels = [torch.tensor(q["option_ids"].index(record["expected"][q["question_id"]])) for q in questions]
+    labels = [torch.tensor(q["option_ids"].index(str(record["expected"][q["question_id"]]))) for q in questions]
     pairs = zip(logits, labels, strict=True)
     return sum(torch.nn.functional.cross_entropy(*pair, label_smoothing=0.05) for pair in pairs) / len(labels)
 
