@@ -5,11 +5,19 @@ import compileall
 from pathlib import Path
 
 import clef_cli
+from tests.bench.backbones import backbones
+from tests.bench.calibrating import calibration
 from tests.bench.evaluation import evaluation
+from tests.bench.logs import logs
 from tests.bench.scoring import compact, scaling, six, varied
+from tests.bench.serving import serving
+from tests.bench.shipped import shipped
 from tests.bench.timing import machine
 
-PARTS = {part.__name__: part for part in (six, varied, scaling, compact, evaluation)}
+PARTS = {
+    part.__name__: part
+    for part in (six, varied, scaling, compact, shipped, backbones, serving, evaluation, logs, calibration)
+}
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
 parser.add_argument("parts", nargs="*", help="; ".join(f"{name}: {part.__doc__}" for name, part in PARTS.items()))
