@@ -125,7 +125,7 @@ def test_an_id_with_two_types_is_scaled_only_if_both_gain():
         prediction["answers"], row["expected"] = {"q": prediction["answers"][kept]}, {"q": row["expected"][kept]}
     for rows in (
         (predictions, labels),
-        [[row | {"id": -i} for i, row in enumerate(one)] for one in (predictions, labels)],
+        [[row | {"id": 1000 + i} for i, row in enumerate(one)] for one in (predictions, labels)],
     ):
         result = clef_cli.calibrate(*rows)
         assert (result["calibration"]["temperatures"], result["after"]) == ({}, result["before"])

@@ -329,3 +329,45 @@ def test_whatever_changes_an_answer_changes_the_fingerprint(change):
 def test_a_bad_calibration(file, message):
     with pytest.raises(clef_cli.ClefError, match=message):
         measured(*single_question((noul(0.9), True)), file)
+
+
+def ragged_log(rng):
+    """Questions of any size and sharpness, as logits, probabilities or both, with repeats, gaps and soft labels."""
+    models = {
+        f"q{i}": distorted(
+            size, np.exp(rng.normal(0, 1.5)), rng.choice([0, 2]) * rng.normal(size=size), rng.choice([1, 8])
+        )
+        for i, size in enumerate([2, *rng.integers(2, 6, 2)])
+    }
+    predictions, labels = logged(int(rng.choice([1, 7, 60, 250])), seed=rng.integers(99), **models)
+    own, decimals = rng.choice([1, 1, 2]), rng.choice([2, 15])
+    kept = [("logits",), ("probabilities",), ("logits", "probabilities")][rng.integers(3)]
+
+    def written(answer):
+        p = {option: round(value, decimals) for option, value in tempered(own)(answer)["probabilities"].items()}
+        return {key: (answer | {"probabilities": p})[key] for key in ("type", *kept)}
+
+    for row in labels[::9]:
+        row["expected"]["q0"] = {"true": rng.choice([0.5, 0.7]), "false": 0.5}
+    repeats = [row | {"repeat": i} for row in changed(predictions, written) for i in range(rng.choice([1, 1, 3]))]
+    return repeats[: max(1, len(repeats) - rng.choice([0, 4]))], labels
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.filterwarnings("error")
+def test_eval_finds_what_calibrate_reported(seed):
+    rows = ragged_log(np.random.default_rng(seed))
+    result = clef_cli.calibrate(*rows, missing="wrong", target_accuracy=0.7, target_recall={"q0": 0.7})
+    file = json.loads(json.dumps(result, allow_nan=False))["calibration"]
+    report = clef_cli.evaluate(*rows, missing="wrong", calibration=file)
+    assert report["fitted_labels"]
+    assert result["after"]["overall"]["log_loss"] <= result["before"]["overall"]["log_loss"]
+    for name, fit in result["thresholds"].items():
+        if fit["threshold"] is not None:
+            found = report["by_question_id"][name]
+            assert (found["coverage"], found["accuracy"] >= fit["accuracy"] - 1e-9) == (
+                pytest.approx(fit["coverage"]),
+                True,
+            )
+    if file["cuts"]:
+        assert report["by_option"]["q0"]["true"]["recall"] == pytest.approx(result["cuts"]["q0"]["recall"])
