@@ -133,4 +133,4 @@ def _asker(
     if not (model is None or isinstance(model, str)):
         raise ClefError(f"with {option('url')}, {option('model')} is the server's name for it; found {show(model)}.")
     check_writable(model, option("model"))
-    return Asker(reader, Poster(Endpoint.checked(url), timeout), model, concurrency, keep_going=options.keep_going)
+    return Asker(reader, Poster(Endpoint.checked(url), timeout, concurrency), model, keep_going=options.keep_going)

@@ -18,11 +18,8 @@ from clef_cli.jobs.job import Job, Outcome, digest, encode_line
 class Asker(Job):
     kept_journal = ".journal"  # answers may cost money, so resuming a finished output asks only for what is new
 
-    def __init__(
-        self, reader: RequestReader, poster: Poster, model: str | None, concurrency: int, *, keep_going: bool
-    ) -> None:
-        self.reader, self.poster, self.model = reader, poster, model
-        self.concurrency, self.keep_going = concurrency, keep_going
+    def __init__(self, reader: RequestReader, poster: Poster, model: str | None, *, keep_going: bool) -> None:
+        self.reader, self.poster, self.model, self.keep_going = reader, poster, model, keep_going
         self._stopped_by: list[ClefError] = []
         self._earlier_models: frozenset[str | None] = frozenset()  # the server's names, in the lines that are kept
 
@@ -45,11 +42,11 @@ class Asker(Job):
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
         """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded."""
-        pool = ThreadPoolExecutor(self.concurrency, "clef-request")
+        pool = ThreadPoolExecutor(self.poster.concurrency, "clef-request")
         in_flight: set[Future[Outcome | None]] = set()
         try:
             while True:
-                room = 0 if self._stopped_by else self.concurrency - len(in_flight)
+                room = 0 if self._stopped_by else self.poster.concurrency - len(in_flight)
                 in_flight.update(pool.submit(self._ask, row, self._read(row)) for row in islice(rows, room))
                 if not in_flight:
                     break

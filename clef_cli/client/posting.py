@@ -3,16 +3,15 @@
 import random
 import threading
 import time
-import weakref
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
 import httpx
 
+from clef_cli.client.connections import Connections
 from clef_cli.client.endpoint import KEY_VARIABLE, Endpoint
 from clef_cli.errors import ClefError, first_line, option
-from clef_cli.version import __version__
 
 TRIES = 5
 FIRST_WAIT = 0.5  # seconds; it doubles with each try
@@ -42,14 +41,13 @@ class Reply(NamedTuple):
 
 
 class Poster:
-    """Connections to one endpoint, for several threads to share."""
+    """Posts to one endpoint, from up to `concurrency` threads at once."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        self.endpoint, self.timeout = endpoint, timeout
+    def __init__(self, endpoint: Endpoint, timeout: float, concurrency: int) -> None:
+        self.endpoint, self.timeout, self.concurrency = endpoint, timeout, concurrency
         self.stopped = threading.Event()  # once it is set, nothing is tried again
         self._paused_until = 0.0  # one Retry-After holds every thread back
-        self._client = _open_client(endpoint, timeout)
-        weakref.finalize(self, self._client.close)
+        self._connections = Connections(endpoint, timeout, concurrency)
 
     def post(self, body: bytes) -> Reply:
         for number in range(TRIES):
@@ -69,7 +67,7 @@ class Poster:
 
     def _try(self, body: bytes) -> Reply:
         start = time.monotonic()
-        with self._client.stream("POST", self.endpoint.url, content=body) as response:
+        with self._connections.borrow() as client, client.stream("POST", self.endpoint.url, content=body) as response:
             content = _read(response, start + self.timeout)
         if not response.is_success:
             raise self._refusal(response, content)
@@ -110,28 +108,6 @@ def excerpt(content: bytes) -> str:
     """The start of a reply, on one line."""
     text = " ".join(content[: 8 * _SHOWN_CHARACTERS].decode(errors="replace").split())
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
-
-
-def _open_client(endpoint: Endpoint, timeout: float) -> httpx.Client:
-    headers = {
-        "Accept": "application/json",
-        "Accept-Encoding": "identity",  # a small compressed reply could unpack to any size
-        "Content-Type": "application/json",
-        "User-Agent": f"clef/{__version__}",
-    }
-    if endpoint.key:
-        headers["Authorization"] = f"Bearer {endpoint.key}"
-    try:
-        return httpx.Client(
-            headers=headers,
-            timeout=timeout,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            follow_redirects=False,
-            verify=httpx.create_ssl_context(),  # made here so that SSL_CERT_FILE counts on loopback too
-            trust_env=not endpoint.is_loopback,  # a proxy can read plain HTTP, key and all
-        )
-    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-        raise ClefError(f"cannot use the environment's proxy or certificate settings: {first_line(error)}") from None
 
 
 def _read(response: httpx.Response, deadline: float) -> bytes:

@@ -105,6 +105,14 @@ def test_a_proxy_is_asked_for_a_tunnel_and_sees_no_key(serve, monkeypatch):
     assert KEY not in repr(proxy.seen)
 
 
+def test_a_proxy_that_cannot_be_used_is_an_error(monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("a name was looked up"))
+    monkeypatch.setenv("HTTPS_PROXY", "ftp://me:hunter2@proxy.invalid")
+    message = failure("https://clef.invalid")
+    assert "the environment's proxy" in message
+    assert "hunter2" not in message
+
+
 ECHOES = {
     "in a refusal": lambda _: http(401, {"error": f"bad key {KEY}"}),
     "cut short": lambda _: http(400, {"error": f"bad key {KEY[:14]}..."}),
