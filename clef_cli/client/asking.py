@@ -3,16 +3,22 @@
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from clef_cli.client import wire
-from clef_cli.client.posting import FatalError, Poster
+from clef_cli.client.posting import FatalError, Poster, Reply
 from clef_cli.errors import ClefError, option, show, show_all
 from clef_cli.extraction.requests import Request, RequestReader
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import Job, Outcome, digest, encode_line
+
+
+class _Answered(NamedTuple):
+    row: Row
+    request: Request
+    reply: Reply
 
 
 class Asker(Job):
@@ -21,7 +27,7 @@ class Asker(Job):
     def __init__(self, reader: RequestReader, poster: Poster, model: str | None, *, keep_going: bool) -> None:
         self.reader, self.poster, self.model, self.keep_going = reader, poster, model, keep_going
         self._stopped_by: list[ClefError] = []
-        self._earlier_models: frozenset[str | None] = frozenset()  # the server's names, in the lines that are kept
+        self._earlier_models: set[str | None] = set()  # the server's names, in the lines that are kept
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -37,23 +43,29 @@ class Asker(Job):
             return super().key(row)
 
     def reuse(self, row: Row, line: bytes) -> bytes:
-        self._earlier_models |= {orjson.loads(line).get("model")}
+        self._earlier_models.add(orjson.loads(line).get("model"))
         return line
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
-        """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded."""
+        """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded.
+
+        The workers only post, and each has its next request waiting, so no connection idles while a reply is checked.
+        """
         pool = ThreadPoolExecutor(self.poster.concurrency, "clef-request")
-        in_flight: set[Future[Outcome | None]] = set()
+        pending: set[Future[_Answered | Outcome | None]] = set()
         try:
             while True:
-                room = 0 if self._stopped_by else self.poster.concurrency - len(in_flight)
-                in_flight.update(pool.submit(self._ask, row, self._read(row)) for row in islice(rows, room))
-                if not in_flight:
+                room = 0 if self._stopped_by else 2 * self.poster.concurrency - len(pending)
+                pending.update(pool.submit(self._ask, row, self._read(row)) for row in islice(rows, room))
+                if not pending:
                     break
-                done, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
-                yield from filter(None, (future.result() for future in done))
+                done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                for result in map(Future.result, done):
+                    outcome = self._check(*result) if isinstance(result, _Answered) else result
+                    if outcome is not None:
+                        yield outcome
         finally:
-            if in_flight:  # the caller has gone
+            if pending:  # the caller has gone
                 self.poster.stopped.set()
             pool.shutdown(wait=False)
         if self._stopped_by:
@@ -65,11 +77,18 @@ class Asker(Job):
         except ClefError as error:
             return error
 
-    def _ask(self, row: Row, request: Request | ClefError) -> Outcome | None:
+    def _ask(self, row: Row, request: Request | ClefError) -> _Answered | Outcome | None:
+        if self.poster.stopped.is_set():
+            return None
         if isinstance(request, ClefError):
             return self._fail(Outcome(row, None, request), fatal=False)
         try:
-            reply = self.poster.post(wire.request_body(request, self.model))
+            return _Answered(row, request, self.poster.post(wire.request_body(request, self.model)))
+        except ClefError as error:
+            return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
+
+    def _check(self, row: Row, request: Request, reply: Reply) -> Outcome | None:
+        try:
             line = wire.prediction(request, reply, self.poster.endpoint)
             self._check_same_model(line.get("model"))
             return Outcome.done(row, line)
@@ -85,6 +104,7 @@ class Asker(Job):
             )
 
     def _fail(self, outcome: Outcome, *, fatal: bool) -> Outcome | None:
+        """The outcome to report under `keep_going`; else None, and the job stops with its error."""
         assert isinstance(outcome.result, ClefError)
         if self.keep_going and not fatal and not self._stopped_by:
             return outcome
