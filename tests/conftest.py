@@ -1,3 +1,4 @@
+import compileall
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,12 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.running import GOLDEN, clef, parse_lines, read_lines, refusal, write_lines  # noqa: E402
+from tests.support.running import GOLDEN, ROOT, clef, parse_lines, read_lines, refusal, write_lines  # noqa: E402
+
+
+def pytest_configure():
+    """Hundreds of tests start the command, and under PYTHONDONTWRITEBYTECODE each would compile the package again."""
+    compileall.compile_dir(ROOT / "clef_cli", quiet=1)
 
 
 @pytest.fixture(autouse=True)
