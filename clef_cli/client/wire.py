@@ -16,6 +16,7 @@ from clef_cli.files.rows import Fields, parse
 from clef_cli.schema.fields import is_number, mapping
 
 _BY_OPTION = ("probabilities", "logits")
+_USAGE_FIELDS = ("input_tokens", "output_tokens")  # kept even if a local server's key is "token"
 _SWITCHES = ("abstained", "decision")
 _ANSWER_FIELDS = ("choice", "noul", "score", "confidence", "answer_confidence", *_BY_OPTION, *_SWITCHES)
 
@@ -43,7 +44,8 @@ def prediction(request: Request, reply: Reply, endpoint: Endpoint) -> dict[str, 
             line["model"] = model
         line["answers"] = _answers(request, mapping(response["answers"], "'answers'"))
         if isinstance(usage := response.get("usage"), dict):
-            line["usage"] = {name: n for name, n in usage.items() if is_number(n) and not endpoint.reveals_key(name)}
+            harmless = (name for name in usage if name in _USAGE_FIELDS or not endpoint.reveals_key(name))
+            line["usage"] = {name: usage[name] for name in harmless if is_number(usage[name])}
         if isinstance(response.get("truncated"), bool):
             line["truncated"] = response["truncated"]
         questions_answered(line)  # eval's checks of the numbers, lest one bad reply make it refuse the whole file

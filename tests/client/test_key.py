@@ -153,3 +153,9 @@ def test_a_key_that_is_an_ordinary_word_changes_no_answer(serve, monkeypatch):
     monkeypatch.setenv("CLEF_API_KEY", "sales")
     [line] = predict(requests(1), url=serve().url)
     assert line["answers"]["team"]["choice"] == "sales"
+
+
+def test_a_key_that_is_a_plain_word_costs_no_token_counts(serve, monkeypatch):
+    monkeypatch.setenv("CLEF_API_KEY", "token")
+    [line] = predict(requests(1), url=serve().url)
+    assert line["usage"].keys() == {"input_tokens", "output_tokens"}
