@@ -64,9 +64,10 @@ def predict(
 ) -> Iterator[dict[str, Any]] | Totals:
     """Answer requests with the local `model`, or with the SystemOne server at `url`, to which `model` is a name.
 
-    Without `output`, this yields a prediction for each request, in order. With it, they are written as JSON Lines,
-    and the result has the counts `done` and `failed`, and the failed requests' `errors`. The keywords are the flags
-    of `clef predict`. A server's key is `$CLEF_API_KEY`.
+    Without `output`, this yields a prediction for each request, in order; under `keep_going`, one that failed gives
+    its `id` and `error` instead. With `output`, the predictions are written as JSON Lines, and the result has the
+    counts `done` and `failed`, and the failed requests' `errors`. The keywords are the flags of `clef predict`.
+    A server's key is `$CLEF_API_KEY`.
     """
     given: Any = {name: value for name, value in keywords.items() if value is not None}
     url, questions, field = (given.pop(name, None) for name in ("url", "questions", "field"))

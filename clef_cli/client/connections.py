@@ -1,9 +1,12 @@
 """The connections to a server, with their headers, proxies and certificates."""
 
 import ssl
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import httpx
 
@@ -19,26 +22,50 @@ _HEADERS = {
 }
 
 
+class _Connection:
+    """httpx times each read alone, so a reply that trickles in would never time out. Here they share a deadline."""
+
+    def __init__(self, client: httpx.Client, timeout: float) -> None:
+        self._client, self._timeout, self._deadline = client, timeout, 0.0
+
+    def post(self, url: httpx.URL, body: bytes) -> AbstractContextManager[httpx.Response]:
+        self._deadline = time.monotonic() + self._timeout
+        return self._client.stream("POST", url, content=body, extensions={"trace": self._on_event})
+
+    def _on_event(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            stream = details["return_value"]
+            stream.read = partial(self._read, stream.read)
+
+    def _read(self, read: Callable[[int, float], bytes], max_bytes: int, timeout: object = None) -> bytes:  # noqa: ARG002
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise httpx.ReadTimeout("timed out")
+        return read(max_bytes, left)
+
+
 class Connections:
     """A client for each request in flight. One shared client scans its whole pool for every request, which with 64
     connections doubled the processor time."""
 
     def __init__(self, endpoint: Endpoint, timeout: float, count: int) -> None:
-        opened = ExitStack()
+        self._url, opened = endpoint.url, ExitStack()
         weakref.finalize(self, opened.close)
         try:
             certificates = httpx.create_ssl_context()
-            self._idle = [opened.enter_context(_client(endpoint, timeout, certificates)) for _ in range(count)]
+            clients = [opened.enter_context(_client(endpoint, timeout, certificates)) for _ in range(count)]
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise ClefError(f"cannot use the environment's proxy or certificates: {first_line(error)}") from None
+        self._idle = [_Connection(client, timeout) for client in clients]
 
     @contextmanager
-    def borrow(self) -> Iterator[httpx.Client]:
-        client = self._idle.pop()
+    def post(self, body: bytes) -> Iterator[httpx.Response]:
+        """A response whose body is still to be read. The timeout covers all of it."""
+        connection = self._idle.pop()
         try:
-            yield client
+            with connection.post(self._url, body) as response:
+                yield response
         finally:
-            self._idle.append(client)
+            self._idle.append(connection)
 
 
 def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) -> httpx.Client:

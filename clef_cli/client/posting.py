@@ -67,8 +67,8 @@ class Poster:
 
     def _try(self, body: bytes) -> Reply:
         start = time.monotonic()
-        with self._connections.borrow() as client, client.stream("POST", self.endpoint.url, content=body) as response:
-            content = _read(response, start + self.timeout)
+        with self._connections.post(body) as response:
+            content = _read(response)
         if not response.is_success:
             raise self._refusal(response, content)
         if len(content) > MAX_REPLY_BYTES:
@@ -110,15 +110,13 @@ def excerpt(content: bytes) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
 
-def _read(response: httpx.Response, deadline: float) -> bytes:
-    """The body, up to just past the limit. httpx times each read alone, so a trickle would never time out."""
+def _read(response: httpx.Response) -> bytes:
+    """The body, up to just past the limit."""
     content = bytearray()
     for chunk in response.iter_raw():
         content += chunk
         if len(content) > MAX_REPLY_BYTES:
             break
-        if time.monotonic() > deadline:
-            raise httpx.ReadTimeout("timed out")
     return bytes(content)
 
 

@@ -27,9 +27,10 @@ def working_files(path: Path) -> list[Path]:
 
 
 def results(job: Job, bursts: Bursts, options: JobOptions) -> Generator[Any, None, None]:
-    """Each row's line as a dict, in input order."""
-    with closing(_Runner(job, bursts, options).lines()) as lines:
-        yield from map(orjson.loads, lines)
+    """Each row's line as a dict, in input order. Under `keep_going`, a row that failed gives its `id` and `error`."""
+    with closing(_Runner(job, bursts, options).in_order()) as outcomes:
+        for _, identifier, result, _ in outcomes:
+            yield orjson.loads(result) if isinstance(result, bytes) else {"id": identifier, "error": str(result)}
 
 
 def write_results(job: Job, bursts: Bursts, output: Path | BinaryIO, options: JobOptions) -> Totals:
@@ -42,10 +43,11 @@ def write_results(job: Job, bursts: Bursts, output: Path | BinaryIO, options: Jo
                 job.finished()
         else:
             opened = write_whole(output) if isinstance(output, Path) else nullcontext(output)
-            with opened as stream, closing(runner.lines()) as lines:
-                for line in lines:
-                    stream.write(line)
-                    stream.flush()
+            with opened as stream, closing(runner.in_order()) as outcomes:
+                for outcome in outcomes:
+                    if isinstance(outcome.result, bytes):
+                        stream.write(outcome.result)
+                        stream.flush()
     return runner.totals
 
 
@@ -55,7 +57,7 @@ class _Runner:
         self.totals = Totals(done=0, failed=0, errors=[])
         self._seen = SeenIds()
 
-    def lines(self) -> Generator[bytes, None, None]:
+    def in_order(self) -> Generator[Outcome, None, None]:
         if self.options.resume:
             raise ClefError(f"{option('resume', True)} needs {option('output')} with a regular file.")
         waiting: deque[int] = deque()  # the numbers of the rows that were handed out
@@ -69,8 +71,7 @@ class _Runner:
             for outcome in outcomes:
                 early[outcome.row.number] = outcome
                 while waiting and waiting[0] in early:
-                    if line := self._settle(early.pop(waiting.popleft())):
-                        yield line
+                    yield self._settle(early.pop(waiting.popleft()))
 
     def write_file(self, output: Path) -> None:
         job, options = self.job, self.options
@@ -98,7 +99,7 @@ class _Runner:
                 for outcome in outcomes:
                     announce()
                     position, key = waiting.pop(outcome.row.number)
-                    if (line := self._settle(outcome)) and outcome.id is not None:
+                    if isinstance(line := self._settle(outcome).result, bytes) and outcome.id is not None:
                         entries[position] = journal.add(position, key, outcome.id, outcome.files, line)
             if finished:
                 finished.check_length(len(entries))
@@ -145,14 +146,14 @@ class _Runner:
             if unreadable:
                 raise unreadable
 
-    def _settle(self, outcome: Outcome) -> bytes | None:
-        """Count an outcome. Its line is returned; its error is raised, or reported under `keep_going`."""
-        result = outcome.result
+    def _settle(self, outcome: Outcome) -> Outcome:
+        """Count an outcome, which fails if its id is taken. An error is raised, or reported under `keep_going`."""
         try:
             if outcome.id is not None:
                 self._seen.add(outcome.id, outcome.row)
         except ClefError as error:
-            result = Outcome.failed(outcome.row, outcome.id, error).result
+            outcome = Outcome.failed(outcome.row, outcome.id, error)
+        result = outcome.result
         if isinstance(result, ClefError):
             if not self.options.keep_going:
                 raise result
@@ -161,4 +162,4 @@ class _Runner:
         self.totals["done" if isinstance(result, bytes) else "failed"] += 1
         if not self.job.reports_progress:
             self.options.listener.advance(reused=False)
-        return result if isinstance(result, bytes) else None
+        return outcome

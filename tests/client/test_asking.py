@@ -10,7 +10,7 @@ from email.utils import formatdate
 
 import pytest
 
-from clef_cli import ClefError, predict
+from clef_cli import ClefError, evaluate, predict
 from clef_cli.client import posting
 from tests.support.mock_server import DROP, Raw, http, requests, response
 from tests.support.running import assert_mentions, read_lines, write_lines
@@ -134,9 +134,28 @@ def trickle(seen):
     return Raw(pieces())
 
 
-@pytest.mark.parametrize("reply", [lambda _: time.sleep(1), trickle], ids=["silence", "a trickle"])
+def slow_headers(_):
+    """Without a deadline, the connection would break when these end, and the message would say so."""
+
+    def pieces():
+        yield b"HTTP/1.1 200 OK\r\nX-Slow: "
+        for _ in range(200):
+            yield b"x"
+            time.sleep(0.005)
+        yield b"\r\nno header\r\n\r\n"
+
+    return Raw(pieces())
+
+
+@pytest.mark.parametrize("reply", [lambda _: time.sleep(1), trickle, slow_headers])
 def test_the_timeout_bounds_a_reply(serve, reply):
     assert "no reply within timeout=0.1" in failure(requests(1), url=serve(reply).url, timeout=0.1)
+
+
+def test_each_try_on_one_connection_has_the_whole_timeout(serve):
+    server = serve(lambda _: time.sleep(0.05))
+    list(predict(requests(12), url=server.url, concurrency=1, timeout=0.5))
+    assert len(server.seen) == 12
 
 
 def test_a_replys_size_is_bounded(serve):
@@ -195,7 +214,15 @@ def test_a_bad_line_is_found_before_anything_is_sent(serve, tmp_path):
     server, path = serve(), write_lines(tmp_path / "r.jsonl", [*requests(9), {"id": "bad", "state": "x"}])
     assert "line 10" in failure(path, url=server.url)
     assert not server.seen
-    assert ids(predict(path, url=server.url, keep_going=True)) == ids(requests(9))
+    assert ids(predict(path, url=server.url, keep_going=True)) == [*ids(requests(9)), None]
+
+
+def test_a_failed_request_keeps_its_place_among_those_that_are_yielded(serve):
+    server = serve(lambda seen: http(422, {"error": "too long"}) if seen.state == "r1" else None)
+    found = list(predict(requests(3), url=server.url, keep_going=True))
+    assert [(line["id"], "answers" in line) for line in found] == [("r0", True), ("r1", False), ("r2", True)]
+    assert_mentions(found[1]["error"], "422", "too long")
+    assert evaluate(found, requests(3), missing="skip")["skipped"]["unpredicted"] == 3
 
 
 def test_closing_the_iterator_ends_the_retries(serve, monkeypatch):
