@@ -20,6 +20,7 @@ from clef_cli.schema.fields import RecordId
 
 PARTIAL, JOURNAL = ".partial", ".journal"
 
+_FINAL = ".clef-final"  # the finished output's journal, until it has taken the working one's place
 _MARK = b'{"format": "clef-journal"'
 
 
@@ -53,6 +54,7 @@ class Journal(ExitStack):
         self.attempts: list[Attempt] = []
         self.damage: str | None = None
         self._resumed, self._kept = resumed, beside(output, kept_as or JOURNAL)
+        self._final = beside(output, _FINAL)
         self._always_kept = kept_as is not None
         self._writing: tuple[BinaryIO, BinaryIO] | None = None
         self._reading: BinaryIO | None = None
@@ -61,6 +63,8 @@ class Journal(ExitStack):
         # Without a partial file, a journal describes the finished output.
         self._lines = self.partial if self.partial.exists() else output
         self._entries = self.journal if self.journal.exists() else self._kept
+        if self._lines == output and _is_journal(self._final):
+            self._entries = self._final
         if self._lines.exists() and _is_journal(self._entries):
             self._read()
         elif self._always_kept and output.exists():
@@ -83,17 +87,22 @@ class Journal(ExitStack):
 
     def finish(self, entries: list[Entry], *, complete: bool) -> None:
         """Write these entries' lines as the output. If some rows failed, the journal stays, for resuming them."""
+        if self._lines == self.output:  # the lines may change their order, so the journal needs its own copy
+            self._start_writing()
         with write_whole(self.output) as output:
             output.writelines(map(self.line, entries))
             self.close()
+        # In this order, a kill at any point leaves lines together with the journal that describes them.
+        if keep := self._always_kept or not complete:
+            with write_whole(self._final) as final:
+                final.write(self._heading(resumed=False))
+                final.writelines(map(_encode, entries))
         self.partial.unlink(missing_ok=True)
-        keep = self._always_kept or not complete
+        self.journal.unlink(missing_ok=True)
         if keep:
-            with write_whole(self._kept) as kept:
-                kept.write(self._heading(resumed=False))
-                kept.writelines(map(_encode, entries))
-        if not (keep and self._kept == self.journal):
-            self.journal.unlink(missing_ok=True)
+            self._final.replace(self._kept)
+        elif _is_journal(self._final):
+            self._final.unlink()
 
     def _check_ownership(self) -> None:
         if self.journal.exists() and self.journal.stat().st_size and not _is_journal(self.journal):
@@ -123,7 +132,8 @@ class Journal(ExitStack):
     def _start_writing(self) -> tuple[BinaryIO, BinaryIO]:
         def continued(earlier: Path, working: Path, end: int) -> BinaryIO:
             if end and earlier != working:
-                shutil.copyfile(earlier, working)
+                with earlier.open("rb") as source, write_whole(working) as copy:
+                    shutil.copyfileobj(source, copy)
             file = self.enter_context(working.open("ab"))
             file.truncate(end)
             file.seek(end)

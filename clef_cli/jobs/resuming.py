@@ -35,7 +35,8 @@ class FinishedWork:
         if (entry := self._set_aside.pop(key, None)) and not _files_changed(entry):
             return entry
         if self._at_position.get(position) in self._unclaimed:
-            raise self._refusal("this record changed since the earlier attempt").at(*row.place)
+            reason = "this record changed since the earlier attempt, or is new and belongs after the finished ones"
+            raise self._refusal(reason).at(*row.place)
         return None
 
     def check_length(self, rows: int) -> None:

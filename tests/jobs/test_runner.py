@@ -1,8 +1,11 @@
 """The runner, on a job that answers out of order and is stopped at random."""
 
 import io
+import itertools
 import random
-from itertools import islice
+import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -23,7 +26,7 @@ class Shuffling(Job):
         self.rng, self.stop_after, self.failing, self.answer, self.done = rng, stop_after, failing, answer, []
 
     def __call__(self, rows):
-        while some := list(islice(rows, 5)):
+        while some := list(itertools.islice(rows, 5)):
             for row in self.rng.sample(some, len(some)):
                 if len(self.done) == self.stop_after:
                     raise KeyboardInterrupt
@@ -34,8 +37,8 @@ class Shuffling(Job):
                     yield Outcome.done(row, {"id": number, "answer": self.answer})
 
 
-def attempt(job, output, **options):
-    return write_results(job, feed(read_rows(ROWS, "rows"), ROWS), output, JobOptions(**options))
+def attempt(job, output, rows=ROWS, **options):
+    return write_results(job, feed(read_rows(rows, "rows"), rows), output, JobOptions(**options))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -67,3 +70,44 @@ def test_answers_that_a_fresh_start_set_aside_do_not_come_back_unless_the_job_is
             attempt(job, tmp_path / "out")
     attempt(Shuffling(random.Random(0)), tmp_path / "out", resume=True)
     assert {line["answer"] for line in read_lines(tmp_path / "out")} == {"yes"}
+
+
+class Kept(Shuffling):
+    def __init__(self, kept_journal, **keywords):
+        super().__init__(random.Random(0), **keywords)
+        self.kept_journal = kept_journal
+
+
+def kill_at(monkeypatch, step):
+    """Stop at this step among those that copy, rename or remove a file."""
+    steps = itertools.count()
+
+    def dying(real):
+        def call(*arguments, **keywords):
+            if next(steps) == step:
+                raise KeyboardInterrupt
+            return real(*arguments, **keywords)
+
+        return call
+
+    monkeypatch.setattr(Path, "replace", dying(Path.replace))
+    monkeypatch.setattr(Path, "unlink", dying(Path.unlink))
+    monkeypatch.setattr(shutil, "copyfileobj", dying(shutil.copyfileobj))
+
+
+@pytest.mark.parametrize("kept_journal", [".journal", ".manifest"])
+@pytest.mark.parametrize("rows", [ROWS, ROWS[:3:-1]], ids=["some to do", "only reordered"])
+def test_a_kill_while_files_are_moved_costs_no_finished_work(tmp_path, monkeypatch, kept_journal, rows):
+    for step in itertools.count():
+        output, job = tmp_path / f"out{step}", Kept(kept_journal, failing=[3])
+        attempt(Kept(kept_journal, failing=range(4)), output, keep_going=True)
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            kill_at(patch, step)
+            attempt(job, output, rows, resume=True, keep_going=True)
+            break
+        last = Kept(kept_journal)
+        attempt(last, output, rows, resume=True)
+        assert set(last.done) <= {3, *job.done[:1], *({0, 1, 2} - {*job.done})}  # the first was not yet saved
+        assert [line["id"] for line in read_lines(output)] == [row["id"] for row in rows]
+        assert {path.suffix for path in tmp_path.glob(f"{output.name}.*")} == {kept_journal}
+    assert step > 5
