@@ -37,7 +37,7 @@ class _Connection:
             stream = details["return_value"]
             stream.read = partial(self._read, stream.read)
 
-    def _read(self, read: Callable[[int, float], bytes], max_bytes: int, timeout: object = None) -> bytes:  # noqa: ARG002
+    def _read(self, read: Callable[[int, float], bytes], max_bytes: int, timeout: object = None) -> bytes:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise httpx.ReadTimeout("timed out")
         return read(max_bytes, left)
@@ -73,6 +73,12 @@ def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) ->
         headers=_HEADERS | ({"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}),
         timeout=timeout,
         follow_redirects=False,
+        event_hooks={"response": [_set_location_aside]},
         verify=certificates,
         trust_env=not endpoint.is_loopback,  # a proxy can read plain HTTP, key and all
     )
+
+
+def _set_location_aside(response: httpx.Response) -> None:
+    """httpx parses it even for a redirect that is not followed, and a malformed one raises errors of any type."""
+    response.extensions["location"] = response.headers.pop("Location", None)

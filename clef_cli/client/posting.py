@@ -78,8 +78,8 @@ class Poster:
     def _refusal(self, response: httpx.Response, content: bytes) -> ClefError:
         status = response.status_code
         said = f"{self.endpoint} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
-        if response.has_redirect_location:
-            target = self.endpoint.quote(response.headers["Location"].partition("?")[0][:_SHOWN_CHARACTERS])
+        if response.is_redirect and (location := response.extensions["location"]):
+            target = self.endpoint.quote(location.partition("?")[0][:_SHOWN_CHARACTERS])
             return FatalError(f"{said}, to {target}. Redirects are not followed; give that URL if you trust it.")
         said += f": {self.endpoint.quote(excerpt(content))}" if content.strip() else ""
         if status in _FATAL:

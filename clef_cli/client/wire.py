@@ -59,9 +59,9 @@ def _response(body: bytes) -> Fields:
         response = parse(body)
     except ClefError as error:
         raise ClefError(f"{error.problem} It starts: {excerpt(body) or 'with nothing'}") from None
-    if isinstance(response, dict) and "answers" not in response:
-        response = response.get("result")  # Workers AI's wrapper
-    if not isinstance(response, dict) or "answers" not in response:
+    while isinstance(response, dict) and "answers" not in response:
+        response = response.get("result")  # Workers AI's wrapper, of which there may be two
+    if not isinstance(response, dict):
         raise ClefError(f"it has no 'answers': {excerpt(body)}")
     return response
 

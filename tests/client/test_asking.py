@@ -84,6 +84,7 @@ def test_a_refused_request_fails_alone_and_at_once(serve, tmp_path, status):
         (http(401), "CLEF_API_KEY"),
         (http(403), "CLEF_API_KEY"),
         (http(404), "path"),
+        (http(302, Location="http://xn--/"), "Redirects are not followed"),
         (http(429, Retry_After=3600), "3,600 s"),
     ],
 )

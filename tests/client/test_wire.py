@@ -44,7 +44,14 @@ def test_a_bare_host_gets_the_usual_path(serve, given, path):
     assert server.seen[0].path == (path or given)
 
 
-@pytest.mark.parametrize("wrap", [lambda inner: inner, lambda inner: {"result": inner, "success": True}])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: inner,
+        lambda inner: {"result": inner, "success": True},
+        lambda inner: {"result": {"result": inner}},
+    ],
+)
 def test_a_line_has_our_id_and_the_servers_answers(serve, wrap):
     server = serve(lambda seen: wrap(response(seen) | {"id": "theirs"}))
     [line] = predict(requests(1), url=server.url)
