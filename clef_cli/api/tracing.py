@@ -39,10 +39,14 @@ def trace(
         raise ClefError(f"pass either {option('output')} to write the stages, or {option('against')} to compare them.")
     if not (is_number(tolerance) and 0 <= tolerance < 1):
         raise ClefError(f"{option('tolerance')} is a relative error, from 0 to below 1; found {show(tolerance)}.")
+    if "" in (output, against):  # as an unset shell variable gives; `Path` would make it the working folder
+        raise ClefError(f"{option('output' if against is None else 'against')} must name a folder, found ''.")
     folder = Path(check_path(output if against is None else against, "a folder"))
     existing = earlier_references(folder) if against is None else _dumps_to_compare(folder)
     if not isinstance(model, Model):
         model = load_model(find_model(model, records), config=config, lm_head=lm_head, backbone=backbone)
+    elif any(part is not None for part in (config, lm_head, backbone)):
+        raise ClefError("the model is loaded already, so config=, lm_head= and backbone= belong to `load_model`.")
     reader = record_reader(records, model, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
     divergence, number = Divergence(model, float(tolerance)), 0
     for number, row in enumerate(read_rows(records, "records"), 1):

@@ -202,3 +202,15 @@ def test_the_compact_head_has_stages_of_its_own(tmp_path):
         question["question_id"],
         question["option_ids"][0],
     )
+
+
+def test_an_empty_name_is_not_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(clef_cli.ClefError, match="must name a folder"):
+        clef_cli.trace(GOLDEN / "head/records.jsonl", output="")
+
+
+def test_a_loaded_model_takes_no_other_table(tmp_path):
+    model = clef_cli.load_model(GOLDEN / "head/model")
+    with pytest.raises(clef_cli.ClefError, match="belong to `load_model`"):
+        clef_cli.trace(GOLDEN / "head/records.jsonl", model, output=tmp_path, lm_head=GOLDEN / "head/model")
