@@ -15,7 +15,7 @@ from clef_cli.files.rows import STDIN, PathLike, check_path, names_descriptor
 
 _DATA_SUFFIXES = (".npy", ".npz", ".safetensors")
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)  # NFS mounts; filelock itself copes with ENOSYS
-_DATA_MAGIC = (b"\x93NUMPY", b"PK\3\4")
+_DATA_MAGIC = (b"\x93NUMPY", b"PK\3\4", b"GGUF")
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
@@ -33,7 +33,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
             if not _target(output).parent.is_dir():
                 raise ClefError(f"cannot write {output}: there is no folder {output.parent}.")
             if _holds_arrays(output):  # records may name any such file, so all of them count as inputs
-                raise ClefError(f"the output {output} would replace an input's arrays. Choose another name.")
+                raise ClefError(f"the output {output} would replace arrays that may be an input. Choose another name.")
         if _target(output) in written:
             raise ClefError(f"{output} is named for two outputs.")
         written.add(_target(output))

@@ -221,6 +221,11 @@ def test_an_output_never_replaces_an_input(case, name):
     assert (case.folder / name).read_bytes() == before
 
 
+def test_nor_a_gguf_that_this_run_does_not_read(case):
+    (other := case.folder / "q4.gguf").write_bytes(b"GGUF")
+    assert "Choose another name" in case.refusal("-o", other)
+
+
 def test_a_report_never_replaces_an_input(tmp_path):
     (labels := tmp_path / "labels.json").write_text(text := json.dumps(read_lines(GOLDEN / "eval/labels.jsonl")))
     assert "also an input" in refusal("eval", GOLDEN / "eval/preds.jsonl", labels, "--report", labels)
