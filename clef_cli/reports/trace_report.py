@@ -29,7 +29,8 @@ def _verdict(result: Trace) -> str:
     if not failed:
         return f"No stage diverges: {count(len(result['stages']), 'stage')} within {result['tolerance']:g}."
     text = f"First divergent stage: {failed[0]['name']}. {_finding(failed[0])}"
-    if failed[0]["name"] == "hidden" and result["stages"][-1] is not failed[0]:
+    on_own_states = failed[0]["name"] == "hidden" and failed[0]["relative_error"] is not None  # NaNs are not used
+    if on_own_states and result["stages"][-1] is not failed[0]:
         head = f"diverges too, at {failed[1]['name']}" if failed[1:] else "agrees"
         text += f" That is the backbone's error. On the port's own states, its head {head}."
     return text

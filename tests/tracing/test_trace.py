@@ -6,6 +6,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import clef_cli
+from clef_cli.reports.document import View
+from clef_cli.reports.trace_report import describe_trace
 from tests.support.plain_head import PlainHead
 from tests.support.running import GOLDEN, assert_mentions, clef, clef_json, logits_of, refusal
 from tests.support.workloads import bfloat16_bits
@@ -214,3 +216,12 @@ def test_a_loaded_model_takes_no_other_table(tmp_path):
     model = clef_cli.load_model(GOLDEN / "head/model")
     with pytest.raises(clef_cli.ClefError, match="belong to `load_model`"):
         clef_cli.trace(GOLDEN / "head/records.jsonl", model, output=tmp_path, lm_head=GOLDEN / "head/model")
+
+
+def test_states_that_are_not_finite_clear_no_head(tmp_path):
+    records, model = GOLDEN / "head/records.jsonl", GOLDEN / "head/model"
+    clef_cli.trace(records, model, output=tmp_path)
+    stages = load_file(tmp_path / "1.safetensors")
+    save_file(stages | {"hidden": stages["hidden"] * np.nan}, tmp_path / "1.safetensors")
+    result = clef_cli.trace(records, model, against=tmp_path)
+    assert describe_trace(result, View()).blocks[-1].text.endswith("holds NaN or inf, or is not zero as it should be.")
