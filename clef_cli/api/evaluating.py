@@ -16,7 +16,7 @@ from clef_cli.evaluation.metrics.report import Evaluation, evaluation
 from clef_cli.evaluation.reading.loader import read_labelled
 from clef_cli.evaluation.reading.reading_settings import Reading
 from clef_cli.files.rows import Fields, PathLike, Source
-from clef_cli.schema.calibration import Calibration
+from clef_cli.schema.calibration_reader import read_calibration
 
 
 def evaluate(
@@ -49,10 +49,10 @@ def evaluate(
     fields = fields_of([*(FIELD_PREFIX + name for name in sliced), *(gate.groupings[0] for gate in gates)])
     rows = checked_rows_file(rows, [predictions, labels, calibration, train, reading.questions])
     settings = checked_settings(reading, bins, seed)
-    fitted = None if calibration is None else Calibration.read(calibration)
+    fitted = None if calibration is None else read_calibration(calibration)
     settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted, fields=fields)
     answers, joined = read_labelled(predictions, labels, reading, columns=fields, all_columns=rows is not None)
-    grader = Grader(settings.decide(answers), joined, settings)
+    grader = Grader(answers, joined, settings)
     del answers  # the grader has a copy of those that it needs
     return evaluation(
         grader, gates, baselines=baselines, train=train, intervals=intervals, with_details=details, rows=rows

@@ -13,7 +13,7 @@ from clef_cli.files.writing import check_outputs, output_file
 from clef_cli.jobs.feeding import feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import results, working_files, write_results
-from clef_cli.schema.calibration import Calibration
+from clef_cli.schema.calibration_reader import read_calibration
 from clef_cli.scoring.records import RecordReader
 from clef_cli.scoring.scorer import Scorer
 from clef_cli.scoring.wording import Prediction, Wording
@@ -95,5 +95,5 @@ def scoring_job(
     any_states: bool = False,
     threads: int | None = None,
 ) -> Scorer:
-    wording = Wording(reader.model, None if calibration is None else Calibration.read(calibration), any_states)
+    wording = Wording(reader.model, None if calibration is None else read_calibration(calibration), any_states)
     return Scorer(reader, wording, check_threads(threads))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
-from clef_cli.schema.calibration import check_temperature
+from clef_cli.schema.calibration_reader import check_temperature
 from clef_cli.schema.fields import is_number, mapping
 
 _BUCKETS = {"11+": 11, "6-10": 6, "3-5": 3, "2": 0}  # by the fewest options in each

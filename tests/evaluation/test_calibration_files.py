@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.schema.calibration import Calibration
+from clef_cli.schema.calibration_reader import read_calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import GOLDEN, SAMPLE, read_lines
 from tests.support.simulations import distorted, logged, rare, softmax
@@ -53,7 +53,7 @@ def measured(predictions, labels, calibration=None):
 @pytest.mark.parametrize("case", read_lines(GOLDEN / "calibration_1/results.jsonl"))
 def test_a_version_1_file_gives_the_results_of_the_release_that_wrote_it(case):
     rows = GOLDEN / "calibration_1/preds.jsonl", GOLDEN / "calibration_1/labels.jsonl"
-    for file in (case["calibration"], Calibration.read(case["calibration"]).to_json()):
+    for file in (case["calibration"], read_calibration(case["calibration"]).to_json()):
         report = clef_cli.evaluate(*rows, calibration=file)
         assert report["signature"]["calibration"] == case["fingerprint"]
         for question, metrics in case["by_question"].items():
@@ -280,6 +280,12 @@ def test_the_labels_that_fitted_a_calibration_are_known_again():
         clef_cli.evaluate(predictions, labels[:1000], calibration=file, minimum={"accuracy": 0.1})
 
 
+def test_fitted_probabilities_are_known_again_in_another_order_without_ids():
+    pairs = zip(*logged(500, decimals=4, q=distorted(3, temperature=3)), strict=True)
+    log = [{"answers": prediction["answers"], "expected": label["expected"]} for prediction, label in pairs]
+    assert is_seen(log[::-1], None, clef_cli.calibrate(log)["calibration"])
+
+
 @pytest.mark.parametrize("model", [distorted(2), rare(0.03, 2), rare(0.004, 2)])
 def test_other_labels_under_the_same_ids_are_not_taken_for_them(model):
     file = clef_cli.calibrate(*logged(600, q=model))["calibration"]
@@ -303,7 +309,7 @@ def test_predictions_that_score_calibrated_name_the_fitted_labels():
     ],
 )
 def test_whatever_changes_an_answer_changes_the_fingerprint(change):
-    assert Calibration.read(VERSION_2 | change).digest() != Calibration.read(VERSION_2).digest()
+    assert read_calibration(VERSION_2 | change).digest() != read_calibration(VERSION_2).digest()
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,11 @@ class Grader:
 
     def __init__(self, answers: Answers, labels: Labels, settings: Settings) -> None:
         self.settings, self.labels = settings, labels
-        self.labelled = answers if len(labels.rows) == len(answers) else answers.take(labels.rows)
+        given = answers if len(labels.rows) == len(answers) else answers.take(labels.rows)
+        # A calibration knows its answers by their probabilities as they were before it.
+        calibration = settings.calibration
+        self._fitted = calibration is not None and are_fitted_labels(given, labels.targets, calibration)
+        self.labelled = settings.decide(given)
         self.groupings = Groupings(self.labelled, labels.categories)
         self.reported = [*GROUPINGS, *(FIELD_PREFIX + field for field in settings.fields)]
 
@@ -116,7 +120,7 @@ class Grader:
         for name in self.reported:
             grades.by(name).put_values(report, with_intervals=with_intervals)
         report |= {"log_loss_floored": int(terms.floored.sum()), **cautions(terms.answers)}
-        report["fitted_labels"] = are_fitted_labels(terms.answers, terms.targets, self.settings.calibration)
+        report["fitted_labels"] = self._fitted or are_fitted_labels(terms.answers, terms.targets, None)
         if with_details:
             report["details"] = details(terms)
         return cast(Report, report)
