@@ -10,7 +10,7 @@ from clef_cli.evaluation.calibration.applying import calibrated_answers
 from clef_cli.evaluation.calibration.guarantees import Ranking
 from clef_cli.evaluation.reading.loader import read_labelled
 from clef_cli.evaluation.reading.reading_settings import Reading
-from clef_cli.schema.calibration import Calibration
+from clef_cli.schema.calibration_reader import read_calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import assert_mentions, clef, refusal
 from tests.support.simulations import Scenario, distorted, flat, logged, plateau, rare, simulate
@@ -119,6 +119,25 @@ def test_copies_under_other_ids_count_once(times, decimals):
     assert several["thresholds"]["q"] == once["thresholds"]["q"] | {"n": 120 * times}
 
 
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_rounded_copies_are_found_when_a_few_of_them_are_lost(decimals):
+    rows = [part[3:] for part in copied(logged(80, decimals=decimals, q=distorted(2)), 5)]
+    assert clef_cli.calibrate(*rows)["copies"] == 397 - 80
+
+
+def test_uneven_copies_with_four_decimals_are_found():
+    rows = logged(80, decimals=4, q=distorted(2))
+    rows = [[*twice, *part[:30]] for twice, part in zip(copied(rows, 2), rows, strict=True)]
+    assert clef_cli.calibrate(*rows)["copies"] == 110 - 2  # one record happens to have only two decimals
+
+
+def test_copies_are_found_despite_noise_in_float32_probabilities():
+    rng = np.random.default_rng(0)
+    shares = np.float32(np.tile(rng.uniform(0.1, 0.9, 50), 3) + rng.normal(0, 1e-7, 150)).tolist()
+    log = [{"noul": share, "label": i % 50 < 25} for i, share in enumerate(shares)]
+    assert clef_cli.calibrate(log)["copies"] == 100
+
+
 def test_copies_change_neither_the_fit_nor_its_held_out_gain():
     rows = logged(100, q=distorted(3, temperature=4, biases=np.array([-2, 0, 2])))
     once, several = (clef_cli.calibrate(*each) for each in (rows, copied(rows, 5)))
@@ -188,7 +207,7 @@ def test_a_missing_prediction_is_never_decided_true():
     result = clef_cli.calibrate(predictions[:99], labels, missing="wrong", target_recall={"q": 0.9})
     file = result["calibration"] | {"cuts": {"q": 0}}
     answers, _ = read_labelled(predictions[:99], labels, Reading(missing="wrong"))
-    decided = calibrated_answers(answers, Calibration.read(file))
+    decided = calibrated_answers(answers, read_calibration(file))
     assert (decided.decision == -1).tolist() == answers.failed.tolist()
     assert result["cuts"]["q"]["recall"] == 0.99
 

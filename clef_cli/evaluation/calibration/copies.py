@@ -18,6 +18,9 @@ from clef_cli.schema.calibrated import scaling_inputs
 
 _TELLING_DIGITS = 10  # records whose predictions have this many seldom tie by chance
 _CERTAIN_DIGITS = 40
+_SOME_DIGITS = 4  # with this many, chance ties the common values but leaves many rare ones single
+_NEARLY_ALL = 0.9  # a copied set may since have lost or gained a few records
+_MOST_COPIES = 100
 _DISAGREEMENT = 0.05  # copies have one label; if more of the ties than this have several, the ties are chance
 _FEWEST_PATTERNS = 8  # fewer counts than this may have a common factor by chance
 _FLOAT32_NOISE = 1e-5  # a head's logits for one record differ by less than this between batches
@@ -41,7 +44,7 @@ def originals(answers: Answers, targets: Doubles, record: Ints) -> Ints:
 
 def _same_predictions(predictions: Ints, labels: Ints, digits: NDArray[Any]) -> Ints:
     """For each record, the first whose predictions are equal to its own beyond what chance explains."""
-    telling = digits >= _TELLING_DIGITS
+    telling = digits >= (_SOME_DIGITS if _nearly_all_tie(predictions[digits >= _SOME_DIGITS]) else _TELLING_DIGITS)
     if not _labels_agree(predictions[telling], labels[telling]):
         telling = digits >= _CERTAIN_DIGITS
     return _first_equal(np.where(telling, -1 - predictions, _multiples(_pairs(predictions, labels))))
@@ -50,7 +53,9 @@ def _same_predictions(predictions: Ints, labels: Ints, digits: NDArray[Any]) -> 
 def _equal_predictions(answers: Answers, record: Ints) -> Ints:
     """A number [R] that records share if their predictions are equal, as two random projections tell."""
     values = np.clip(scaling_inputs("either", answers.logits, answers.probabilities), -1e9, 1e9)
-    tolerance = _FLOAT32_NOISE if (values == values.astype(np.float32)).all() else 0
+    given = np.where(np.isnan(answers.logits), answers.probabilities, answers.logits.clip(-1e9, 1e9))
+    is_float32 = answers.layout.max(given == given.astype(np.float32)).all()  # a noul's false is worked out in float64
+    tolerance = _FLOAT32_NOISE if is_float32 else 0
     of_option, places = answers.layout.spread(record), answers.catalog.option_counts
     option = answers.layout.spread((np.cumsum(places) - places)[answers.question]) + answers.layout.positions
     directions = np.random.default_rng(0).uniform(0.5, 1.5, (2, places.sum()))
@@ -82,12 +87,20 @@ def _labels_agree(groups: Ints, labels: Ints) -> bool:
     return bool(disagreeing <= _DISAGREEMENT * np.count_nonzero(np.bincount(groups) > 1))
 
 
+def _nearly_all_tie(predictions: Ints) -> bool:
+    counts = np.unique(predictions, return_counts=True)[1]
+    return len(counts) >= _FEWEST_PATTERNS and bool((counts > 1).mean() >= _NEARLY_ALL)
+
+
 def _multiples(pattern: Ints) -> Ints:
-    """A number [R] that is shared by every k records of one pattern, if each pattern occurs a multiple of k times."""
+    """A number [R] that is shared by every k records of one pattern, if nearly all occur a multiple of k times."""
     counts = np.bincount(pattern)
-    times = np.gcd.reduce(counts) if len(counts) >= _FEWEST_PATTERNS else 1
-    numbers: Ints = np.argsort(np.argsort(pattern, kind="stable")) // times
-    return numbers
+    sizes, patterns = np.unique(counts, return_counts=True)
+    factors = np.union1d(np.arange(1, _MOST_COPIES), np.gcd.reduce(sizes))
+    common = (sizes % factors[:, None] == 0) @ patterns >= _NEARLY_ALL * len(counts)
+    times = factors[common].max() if len(counts) >= _FEWEST_PATTERNS else 1
+    place = np.argsort(np.argsort(pattern, kind="stable")) - (np.cumsum(counts) - counts)[pattern]
+    return _pairs(pattern, place // times)
 
 
 def _pairs(first: Ints, second: Ints) -> Ints:
