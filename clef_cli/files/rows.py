@@ -110,7 +110,7 @@ def read_chunks(
     if not isinstance(source, str | os.PathLike):
         if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
             raise ClefError(f"expected a path or a list of dicts, found a {type(source).__name__}.", name)
-        items = source.to_dict("records") if hasattr(source, "iloc") and hasattr(source, "to_dict") else source
+        items = _records(source) if hasattr(source, "iloc") and hasattr(source, "columns") else source
         yield from chunked(name, "item", zip(count(1), items), size)
     elif is_folder(source):
         with os_errors("read", name):
@@ -138,6 +138,14 @@ def chunked(name: str, unit: str, rows: Iterator[tuple[Any, ...]], size: int) ->
     while some := list(islice(rows, size)):
         numbers, contents, *keys = zip(*some, strict=True)
         yield Chunk(name, unit, numbers, contents, *keys)
+
+
+def _records(frame: Any) -> Iterable[Fields]:
+    """A pandas data frame's rows, with None for each gap. An index that has a name is a field too."""
+    if all(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    records: Iterable[Fields] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return records
 
 
 def _folder(folder: Path, name: str, size: int) -> Iterator[Chunk]:

@@ -1,6 +1,6 @@
 """The labels of some rows, in every form that data sets have."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ class LabelReader:
         elif names == ["label"] and (forms or (self.by_column and "label" in self.known.questions)):
             names = []  # the labels are inside the questions, or this is the column of a question called "label"
         else:
-            _check_spelling(frame)
+            check_spelling(frame, ROLES["label"])
         forms += [self._field(frame, label_name, questions) for label_name in names]
         forms += self._columns(frame, has_others=bool(forms or definitions))
         forms = forms or [more or [None] * len(frame)]
@@ -79,7 +79,7 @@ class LabelReader:
         return frame.each(partial(self._by_question, label_name), values, questions, frame.has(label_name))
 
     def _by_question(self, label_name: str, value: Any, question: str | None, has_field: bool) -> ByQuestion | None:
-        if value is None:
+        if value is None or (isinstance(value, float) and is_blank(value)):
             return {} if has_field else None
         if not isinstance(value, dict | Mapping):
             return {question: value}
@@ -97,6 +97,7 @@ class LabelReader:
         if pattern is not None:
             found = self.roles.questions_in(frame, ["label"], known) if QUESTION in pattern else []
         elif self.by_column and (frame.is_table or not has_others):
+            check_spelling(frame, known)
             pattern, found = QUESTION, frame.among(known)
         else:
             return []
@@ -108,7 +109,8 @@ class LabelReader:
 
 def categories(frame: Frame, roles: Roles, known: Known) -> list[str | None] | None:
     """Each row's category. A column that is named after a question holds that question's labels instead."""
-    if "category" in known.questions and "category" in frame.read and "category" not in roles.named:
+    is_question = any(loose(read) == "category" for read in frame.read)
+    if is_question and "category" not in roles.named and "category" in map(loose, known.questions):
         return None
     values = roles.find(frame, "category")
     if values is None or are_texts(values):
@@ -122,13 +124,14 @@ def _category(value: Any) -> str | None:
     return str(value) if isinstance(value, int | float) and not is_blank(value) else as_text(value)
 
 
-def _check_spelling(frame: Frame) -> None:
-    """A row with 'Expected' beside a 'gold' would otherwise lose some labels without a word."""
+def check_spelling(frame: Frame, names: Collection[Any]) -> None:
+    """A row that has one of the labels' `names` in another case would otherwise lose some labels without a word."""
     for written in () if frame.is_table else frame.names:
-        if isinstance(written, str) and written not in ROLES["label"] and loose(written) in ROLES["label"]:
-            problem = f"it has {show(written)} for {show(loose(written))}. Rename it, or pass "
+        if isinstance(written, str) and written not in names and loose(written) in names:
+            flag = f", or pass {option('field', {'label': written})}" if loose(written) in ROLES["label"] else ""
             raise ClefError(
-                f"{problem}{option('field', {'label': written})}.", *frame.place(frame.has(written).index(True))
+                f"it has {show(written)} for {show(loose(written))}. Rename it{flag}.",
+                *frame.place(frame.has(written).index(True)),
             )
 
 

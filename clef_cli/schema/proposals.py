@@ -19,8 +19,9 @@ _ANSWER_FIELDS = {"probabilities", "probs", "logits", "noul", "choice", "probabi
 _WORDS = {
     "id": "id|uid|uuid|key|case|ticket|index|idx|item|example|sample",
     "repeat": "repeat|rep|try|trial|attempt|run|round|seed|iteration",
+    "question": "task",
     "label": "label|labels|truth|true|gold|expected|target|actual|reference",
-    "choice": "choice|pred|predicted|prediction|guess|answer|output|decision|top",
+    "choice": "choice|pred|predicted|prediction|guess|got|answer|output|decision|top",
     "confidence": "confidence|conf|p|prob|proba|probability|score",
     "logits": "logit|logits",
     "state": "state|text|body|message|input|content|prompt|document",
@@ -40,8 +41,8 @@ def advice(frame: Frame, roles: Roles, need: str, options: Collection[Any] = (),
     if not flags:
         free = {path: value for path, value in examples.items() if path not in roles.chosen.values()}
         flags = _answers(free, has_choice=bool(roles.names(frame, "choice"))) if need == "answers" else {}
-        for role in dict.fromkeys([need, *(["id", "label"] if is_log else [])]):
-            if role in _WORDS and not roles.names(frame, role) and (role == need or flags):
+        for role in dict.fromkeys([need, *(["id", "question", "label"] if is_log else [])]):
+            if role in _WORDS and role not in flags and not roles.names(frame, role) and (role == need or flags):
                 unused = {path: value for path, value in free.items() if not _is_in(path, flags.values())}
                 flags |= _scalar(role, unused, options)
     ordered = {role: flags[role] for role in ROLES if role in flags}
@@ -68,7 +69,8 @@ def _walk(frame: Frame, fields: Mapping[Any, Any], prefix: str) -> Iterator[tupl
         with suppress(ClefError):
             value = as_object(value, frame.is_table)
             value = as_number(value, "", frame.is_table) if isinstance(value, str) else value
-        is_branch = isinstance(value, Mapping) and value and not (holds_rows(value) or _numbers(value))
+        is_branch = isinstance(value, Mapping) and value and not _numbers(value)
+        is_branch = is_branch and (not holds_rows(value) or not value.keys().isdisjoint(("answers", "result")))
         if is_branch and prefix.count(".") < 3 and _ANSWER_FIELDS.isdisjoint(value):
             yield from _walk(frame, value, f"{prefix}{key}.")
         else:
@@ -109,16 +111,29 @@ def _answers(examples: dict[str, Any], *, has_choice: bool) -> dict[str, str]:
             role = "logits" if _is_named("logits", path) else "probabilities"
             return {role: path} | ({"options": texts[0]} if texts and texts[0] not in ("options", "option_ids") else {})
     shares = {path: value for path, value in examples.items() if isinstance(value, float) and 0 <= value <= 1}
-    families = defaultdict(list)
-    for path, value in shares.items():
-        families[re.sub(r"(?<=[_. ]).*", OPTION, path, count=1)].append(value)
-    if patterns := [name for name, values in families.items() if len(values) > 1 and _is_distribution(values)]:
-        return {"probabilities": patterns[0]}
-    choice = {} if has_choice else _scalar("choice", {k: v for k, v in examples.items() if k not in shares}, ())
-    confidence = _scalar("confidence", shares, ())
-    if confidence and not (choice or has_choice):
-        return {"probabilities": confidence["confidence"]}
+    if flags := _families(shares, examples):
+        return flags
+    others = {path: value for path, value in examples.items() if path not in shares and not isinstance(value, list)}
+    choice, confidence = {} if has_choice else _scalar("choice", others, ()), _scalar("confidence", shares, ())
+    if confidence and not (choice or has_choice):  # the probability of true, unless its name says otherwise
+        return {} if "conf" in confidence["confidence"].lower() else {"probabilities": confidence["confidence"]}
     return choice | confidence
+
+
+def _families(shares: dict[str, float], names: Collection[str]) -> dict[str, str]:
+    """The flags for columns that start alike and sum to 1. Each such family is a question."""
+    families = defaultdict(list)
+    for path in shares:
+        for mark in re.finditer(r"[_. ]", path):
+            families[path[: mark.end()]].append(path)
+    longest = {tuple(paths): start for start, paths in sorted(families.items()) if len(paths) > 1}
+    starts = [start for paths, start in longest.items() if _is_distribution([shares[path] for path in paths])]
+    if len(starts) < 2:
+        return {"probabilities": starts[0] + OPTION} if starts else {}
+    before, after = _around(starts)
+    flags = {"probabilities": before + QUESTION + after + OPTION}
+    has_labels = all(start.removeprefix(before).removesuffix(after) in names for start in starts)
+    return flags | ({"label": QUESTION} if has_labels else {})
 
 
 def _scalar(role: str, examples: dict[str, Any], options: Collection[Any]) -> dict[str, str]:
@@ -130,11 +145,16 @@ def _scalar(role: str, examples: dict[str, Any], options: Collection[Any]) -> di
     if role == "state" and not paths:
         paths = sorted(examples, key=lambda path: -len(str(examples[path])))[:1]
     if len(paths) > 1 and role in ("label", "choice", "confidence"):
-        words = [re.split(r"([_. ])", path) for path in paths]
-        start, end = _shared(words), _shared([parts[::-1] for parts in words])[::-1]
-        if start or end:
-            return {role: "".join([*start, QUESTION, *end])}
+        before, after = _around(paths)
+        if before or after:
+            return {role: before + QUESTION + after}
     return {role: paths[0]} if paths else {}
+
+
+def _around(paths: list[str]) -> tuple[str, str]:
+    """The words that some names all start with, and those that they all end with."""
+    words = [re.split(r"([_. ])", path) for path in paths]
+    return "".join(_shared(words)), "".join(reversed(_shared([parts[::-1] for parts in words])))
 
 
 def _shared(lists: list[list[str]]) -> list[str]:
@@ -144,7 +164,8 @@ def _shared(lists: list[list[str]]) -> list[str]:
 
 def _is_named(role: str, path: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)
-    is_truth = role != "label" and _is_named("label", path) and not re.search("pred|guess", path, re.IGNORECASE)
+    is_predicted = re.search(r"pred|guess|prob|\bp_", path, re.IGNORECASE)
+    is_truth = role != "label" and _is_named("label", path) and not is_predicted
     return not is_truth and any(re.fullmatch(_WORDS[role], word.lower()) for word in words)
 
 

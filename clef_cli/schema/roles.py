@@ -89,6 +89,10 @@ class Roles:
         """Whether some rows have the field that was given for a role."""
         return any(_has(frame, name) for name in self.named[role])
 
+    def is_taken(self, usual: str) -> bool:
+        """Whether --field gives a usual name to some role, so that it no longer means what it usually does."""
+        return any(loose(name) == usual for given in self.named.values() for name in given)
+
     def names(self, frame: Frame, role: str) -> list[str]:
         """Where to look for a role in some rows."""
         if role not in self.chosen:
@@ -137,8 +141,7 @@ class Roles:
             self.chosen[role] = present[0]
 
     def _usual_names(self, frame: Frame, names: Iterable[str]) -> list[str]:
-        taken = [loose(name) for given in self.named.values() for name in given]
-        return [name for name in names if name not in taken and frame.offers(name)]
+        return [name for name in names if not self.is_taken(name) and frame.offers(name)]
 
 
 def check_used(named: Mapping[str, list[str]], files: Sequence[Roles], fields: Collection[str]) -> None:

@@ -56,6 +56,11 @@ class Resolver:
             target = {}
         if isinstance(target, dict):
             raise ClefError(f"its 'choice', {show(choice)}, is not one of {show_all(self.question.options)}.")
+        if choice not in self._places and choice in self.levels and not self._places.keys().isdisjoint(self.levels):
+            raise ClefError(
+                f"its 'choice', {show(choice)}, is a level's text, but other texts would be read as levels' numbers. "
+                "Give each choice as its level's number, counted from 0."
+            )
         return target
 
     @cached_property

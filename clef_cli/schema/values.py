@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -27,7 +28,8 @@ def as_text(value: Any) -> str | None:
     if is_blank(value):
         return None
     try:
-        text = without_point(str(value)) if type(value) in (int, float) else _JSON.encode(value)
+        is_json = isinstance(value, bool | list | Mapping)
+        text = _JSON.encode(value) if is_json else without_point(str(value))
     except (TypeError, ValueError, RecursionError):
         raise ClefError(f"a {type(value).__name__} cannot be written as text.") from None
     return checked_text(text, "a value")

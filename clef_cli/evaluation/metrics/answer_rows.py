@@ -14,7 +14,7 @@ from clef_cli.errors import ClefError, option
 from clef_cli.evaluation.answers import Answers, Column
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, Groupings
 from clef_cli.evaluation.metrics.terms import Terms, chosen_options, flags, option_names
-from clef_cli.files.rows import PathLike
+from clef_cli.files.rows import PathLike, check_path
 from clef_cli.files.writing import check_outputs, write_whole
 from clef_cli.ragged import Bools, Doubles
 
@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)(?:\s*[=+@-]|[\t\r])
 def checked_rows_file(rows: PathLike | None, inputs: Iterable[object]) -> Path | None:
     if rows is None:
         return None
-    path = Path(str(rows))
+    path = Path(check_path(rows, "the rows"))
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ClefError("the name must end in .csv or .jsonl.", option("rows", str(rows)))
     check_outputs([path], inputs)

@@ -20,7 +20,7 @@ def typed_probabilities(
     type_: str | None, given: Any, options: Any, noul: Any, probability: Any, is_cell: bool
 ) -> tuple[str | None, ByOption | None]:
     """An answer's type and its probabilities, as far as it gives them. One number is the probability of true."""
-    if type_ is None and noul is not None:
+    if type_ is None and noul is not None and not is_blank(noul):
         type_ = "noul"
     if type(given) is dict:
         return type_, given or None
@@ -66,7 +66,7 @@ def option_ids(options: Any) -> tuple[str, ...] | None:
 
 def legend_texts(legend: Any, type_: str | None) -> tuple[str, ...] | None:
     """A score's level texts. A legend that only numbers the levels has none."""
-    if not legend or type_ not in (None, "score"):
+    if not legend or type_ not in (None, "score") or is_blank(legend):
         return None
     if not isinstance(legend, dict | list | Mapping):
         raise ClefError(f"'legend' must give the text of each level, found {show(legend)}.")

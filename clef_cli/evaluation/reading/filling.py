@@ -13,12 +13,14 @@ from clef_cli.evaluation.reading.growing import Growing, distinct, first_true, p
 from clef_cli.evaluation.reading.numbering import Numbering
 from clef_cli.evaluation.reading.slots import Settled
 from clef_cli.ragged import Bools, Doubles, Ints, Ragged
-from clef_cli.schema.questions import TYPES
+from clef_cli.schema.questions import NOUL_OPTIONS, TYPES
 from clef_cli.schema.targets import resolver
 
 SUM_TOLERANCE = 0.05
 CHOICE_TOLERANCE = 0.01  # one step of two decimals
 MAX_UNWRITTEN = 30_000_000  # options of answers that have no probabilities, which take memory but no room in the file
+
+_PLACE_OF_FALSE: dict[tuple[str, ...], int] = {NOUL_OPTIONS: 1, ("0", "1"): 0}  # among these options
 
 
 def fill(run: Settled, catalog: Catalog, numbering: Numbering, columns: Mapping[str, Column]) -> Answers:
@@ -129,6 +131,7 @@ def _place_choices(run: Settled, answers: Answers, top_only: Bools) -> None:
         raise _error(run, answers, row, complaints.no_confidence(run.log))
     if (row := first_true(top_only & ~((confidence >= 0) & (confidence <= 1 + ROUNDING)))) is not None:
         raise _error(run, answers, row, f"'confidence' must lie from 0 to 1, found {show(float(confidence[row]))}.")
+    _check_confidences(run, answers, top_only, place_of, confidence)
     p[chosen[top_only]] = confidence[top_only].clip(2 * TIE, 1)  # a confidence of 0 still names the top option
 
     if (row := first_true((place_of >= 0) & (p[chosen] < layout.max(p) - CHOICE_TOLERANCE - TIE))) is not None:
@@ -139,6 +142,21 @@ def _place_choices(run: Settled, answers: Answers, top_only: Bools) -> None:
             f"its 'choice' is {show(choices[choice[row]])}, which is not the top of {_shown(answers, p, row)}. "
             f"To go by the probabilities alone, pass {option('field', {'choice': ''})}.",
         )
+
+
+def _check_confidences(run: Settled, answers: Answers, top_only: Bools, place_of: Ints, confidence: Doubles) -> None:
+    """Refuse a confidence that is really P(true): it is low for all of a question's falses, and for no true."""
+    low = top_only & (confidence < 0.5)
+    if not low.any():
+        return
+    false = np.array([_PLACE_OF_FALSE.get(question.options, -1) for question in answers.catalog.questions])
+    unlike = top_only & np.where(place_of == false[run.question], confidence > 0.5, low)
+    if (row := first_true(low & ~np.isin(run.question, run.question[unlike]))) is not None:
+        problem = (
+            f"its 'confidence', {float(confidence[row])}, is too low for the likelier of two options. If that field is "
+            f"the probability of true, name it with {option('field', {'probabilities': 'NAME'})}."
+        )
+        raise _error(run, answers, row, problem)
 
 
 def _check_nouls(run: Settled, answers: Answers, checked: Bools) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress, count, repeat
+from numbers import Real
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
 from clef_cli.files.rows import Fields
-from clef_cli.schema.fields import mapping, pick
+from clef_cli.schema.fields import is_blank, mapping, pick
 from clef_cli.schema.frames import Frame, Values
 from clef_cli.schema.questions import name
 from clef_cli.schema.roles import Roles
@@ -68,7 +69,8 @@ def answer_rows(frame: Frame, roles: Roles, questions: Values | None, known: Col
     nested = roles.find(frame, "answers")
     flat = everyone if nested is None else [row for row, answers in enumerate(nested) if answers is None]
     if nested is not None and len(flat) < len(frame):
-        yield _nested(frame, frame.objects(nested))
+        is_flattened = frame.is_table or bool(frame.family(roles.names(frame, "answers")[0]))
+        yield _nested(frame, frame.objects(nested), is_flattened)
     if flat:
         yield _flat(
             frame.take(flat), roles, flat, [questions[row] for row in flat] if questions else [None] * len(flat)
@@ -92,9 +94,9 @@ def _flat(frame: Frame, roles: Roles, rows: list[int], questions: Values) -> Ans
     return AnswerRows(replace(frame, rows=merged, place=place), rows, questions)
 
 
-def _nested(frame: Frame, nested: Values) -> AnswerRows:
-    if set(map(type, nested)) != {dict} or frame.is_table:
-        nested = frame.each(partial(_by_question, is_table=frame.is_table), nested)
+def _nested(frame: Frame, nested: Values, is_flattened: bool) -> AnswerRows:
+    if set(map(type, nested)) != {dict} or is_flattened:
+        nested = frame.each(partial(_by_question, is_flattened=is_flattened), nested)
     rows = list(chain.from_iterable(map(repeat, count(), map(len, nested))))
     keys, answers = list(chain.from_iterable(nested)), list(chain.from_iterable(map(dict.values, nested)))
     found = Frame(answers, lambda i: (*frame.place(rows[i]), f"question {show(keys[i])}"), frame.is_table)
@@ -108,7 +110,7 @@ def _nested(frame: Frame, nested: Values) -> AnswerRows:
     return AnswerRows(found, rows, questions).take(list(compress(count(), found.rows)))
 
 
-def _by_question(answers: Any, is_table: bool) -> dict[Any, Any]:
+def _by_question(answers: Any, is_flattened: bool) -> dict[Any, Any]:
     if isinstance(answers, list):
         listed = [mapping(answer, "an answer") for answer in answers]
         keys = [name(pick(answer, "question_id", "id"), "a listed answer's 'question_id'") for answer in listed]
@@ -116,9 +118,9 @@ def _by_question(answers: Any, is_table: bool) -> dict[Any, Any]:
             raise ClefError("'answers' lists a question twice.")
         return dict(zip(keys, listed, strict=True))
     by_question: dict[Any, Any] = {}
-    for key, value in mapping({} if answers is None else answers, "'answers'").items():
+    for key, value in mapping({} if is_blank(answers) else answers, "'answers'").items():
         question, dot, rest = str(key).partition(".")
-        if is_table and dot and isinstance(value, str):  # a data frame's answers.team.probabilities.sales
+        if is_flattened and dot and isinstance(value, str | Real):  # a data frame's answers.team.probabilities.sales
             by_question[question] = {**mapping(by_question.get(question, {}), "an answer"), rest: value}
         else:
             by_question[key] = value

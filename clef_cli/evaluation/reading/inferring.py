@@ -14,6 +14,8 @@ from clef_cli.schema.fields import is_blank, loose
 from clef_cli.schema.questions import NOUL_OPTIONS, NOUL_WORDS, Question, name
 from clef_cli.schema.values import without_point
 
+_GAPS = ("NA", "#N/A", "<NA>", "NULL", "\\N")  # as R, Excel, pandas and databases write a missing value
+
 
 def borrow(runs: Sequence[Settled], numbering: Numbering) -> None:
     """Take the options that another run or repeat has for the same record and question."""
@@ -49,7 +51,7 @@ def infer(runs: Sequence[Settled], numbering: Numbering, entries: Entries | None
     for question, type_ in types.items():
         identifier = numbering.question_ids[question]
         with at(runs[0].log.name, f"question {show(identifier)}"):
-            found = _inferred(identifier, type_, answered[identifier], choices[question] + labels[question])
+            found = _inferred(identifier, type_, answered[identifier], choices[question], labels[question])
         inferred[question] = known.setdefault(found, len(known))
     for run in runs:
         run.question = np.where(run.question < 0, inferred[run.slots.question], run.question)
@@ -64,12 +66,20 @@ def _options_in(label: Any) -> list[Any]:
     return _options_in(inner[0]) if inner else list(label)
 
 
-def _inferred(identifier: str, type_: str | None, answered: list[Question], names: list[Any]) -> Question:
+def _inferred(
+    identifier: str, type_: str | None, answered: list[Question], choices: list[Any], labels: list[Any]
+) -> Question:
     answered = [question for question in answered if type_ in (None, question.type)]
     if len(answered) == 1 or (answered and all(question.type == "score" for question in answered)):
         return max(answered, key=lambda question: len(question.options))
     if type_ == "score":
         raise ClefError(f"its levels are not known. Give the answers a 'legend', or pass {option('questions')}.")
+    if gaps := [gap for gap in _GAPS if gap in labels and gap not in choices]:
+        raise ClefError(
+            f"the label {show(gaps[0])} may be an option, or stand for no label. Leave such labels empty, or list "
+            f"the options with {option('questions')}."
+        )
+    names = choices + labels
     options: dict[str, str] = {}  # one spelling of each, whatever the order of the rows
     for text in sorted({without_point(name(given, "a label").strip()) for given in names if not is_blank(given)}):
         options[loose(text)] = text

@@ -14,8 +14,9 @@ from clef_cli.evaluation.reading.sheets import Sheet
 from clef_cli.files.rows import Source
 from clef_cli.schema.fields import is_whole, loose
 from clef_cli.schema.frames import Frame, Values
-from clef_cli.schema.labels import Known, LabelReader
+from clef_cli.schema.labels import Known, LabelReader, check_spelling
 from clef_cli.schema.provenance import Origin
+from clef_cli.schema.roles import ROLES
 from clef_cli.schema.values import as_truth, without_point
 
 
@@ -39,13 +40,16 @@ class Log(Sheet):
     def _kept(self, frame: Frame, ids: Values, questions: Values | None) -> list[int] | None:
         if not self.reading.conditions:
             return None
-        keep = np.ones(len(frame), bool)
+        keep, failed = np.ones(len(frame), bool), list(failures(frame))
         for key, allowed in self.reading.conditions.items():
             values = frame.peek(key)
             self.tested |= {key} if values else set()
             texts = frame.texts(values) if values else [None] * len(frame)
             accepted = {text for text in set(texts) if _comparable(text or "") in map(_comparable, allowed)}
-            keep &= [text in accepted for text in texts]
+            matches = np.array([text in accepted for text in texts])
+            # A failure often lacks the fields of a response. To drop it for that would hide a missing prediction.
+            matches[[row for row in failed if texts[row] is None]] = True
+            keep &= matches
         self.left_out.update(compress(zip(ids, questions or repeat(None), strict=False), ~keep))
         return list(compress(range(len(frame)), keep))
 
@@ -70,6 +74,8 @@ class Log(Sheet):
 
     def _labels_inside(self, found: AnswerRows, labels: Values | None, size: int) -> Values | None:
         """Add the labels that stand inside some answers to those of their rows."""
+        if "label" not in self.roles.chosen:
+            check_spelling(found.frame, ROLES["label"] + ("label",))
         for key in self.roles.names(found.frame, "label"):
             if values := found.frame.get(key):
                 labels = labels or [None] * size

@@ -67,7 +67,8 @@ def _unnamed_question(logs: Sequence[Log], labels: Sheet | None, reading: Readin
         sheet = labels if labels and unnamed_labels else logs[0]
         raise ClefError(
             f"its rows name no question, and there are several: {show_all(sorted(candidates))}. "
-            f"Pass {option('field', {'question': 'NAME'})} for the field that names it.",
+            f"Pass {option('field', {'question': 'NAME'})} for the field that names it, or "
+            f"{option('field', {'question': ''})} if 'question' is a field of your own.",
             sheet.name,
         )
     return UNNAMED

@@ -88,8 +88,10 @@ class WrittenAnswers:
             columns.put("noul", frame.numbers(nouls, "noul"))
         if abstained := frame.column("abstained"):
             columns.put("abstained", np.array(frame.each(_abstained, abstained, repeat(frame.is_table)), np.int8))
-        if decisions := frame.peek("decision"):  # kept as the place of true or false; a user's own may be anything
-            columns.put("decision", np.array([1 - d if isinstance(d, bool) else -1 for d in decisions], np.int8))
+        if (decisions := frame.peek("decision")) and not self.roles.is_taken("decision"):
+            # Kept as the place of true or false. A user's own field, or a column of that name, may be anything.
+            truths = map(as_truth, decisions, repeat(frame.is_table and not found.are_flat))
+            columns.put("decision", np.array([-1 if truth is None else 1 - truth for truth in truths], np.int8))
         columns.advance(len(frame))
 
     def _probabilities(

@@ -12,7 +12,7 @@ from clef_cli.evaluation.reading.forms import ANSWER_ROLES, named_questions
 from clef_cli.evaluation.reading.growing import Growing
 from clef_cli.evaluation.reading.reading_settings import Reading, Wanted
 from clef_cli.files.rows import TABLE_ROW, Chunk, Fields, Source, parse, source_name
-from clef_cli.schema.fields import is_blank
+from clef_cli.schema.fields import checked_text, is_blank
 from clef_cli.schema.frames import Frame, Values
 from clef_cli.schema.labels import Known, LabelReader, RowLabels, categories
 from clef_cli.schema.questions import name
@@ -138,9 +138,9 @@ class Sheet:
             names |= dict.fromkeys(key for key in [*frame.rows[0], *sorted(map(str, unread))] if key in unread)
         for key in filter(lambda key: isinstance(key, str), names):
             values = frame.peek(key)
-            self.own.code(key, values and frame.texts(values))
-        # In a table, or among a record's own fields, `state` is as likely to be Texas.
-        has_states = "state" in self.roles.named or not (frame.is_table or "provenance" in frame.names)
+            self.own.code(checked_text(key, "a field's name"), values and frame.texts(values))
+        # A record has no state, so among its own fields `state` is more likely to be Texas.
+        has_states = "state" in self.roles.named or "provenance" not in frame.names
         if self.wanted.states and has_states and (states := self.roles.find(frame, "state")):
             self.own.code("state", [_digest(text) if text else None for text in frame.texts(states)])
         self.own.advance(len(frame))
