@@ -88,8 +88,9 @@ def _labels_agree(groups: Ints, labels: Ints) -> bool:
 
 
 def _nearly_all_tie(predictions: Ints) -> bool:
-    counts = np.unique(predictions, return_counts=True)[1]
-    return len(counts) >= _FEWEST_PATTERNS and bool((counts > 1).mean() >= _NEARLY_ALL)
+    counts = np.bincount(predictions)
+    distinct = np.count_nonzero(counts)
+    return bool(distinct >= _FEWEST_PATTERNS and np.count_nonzero(counts > 1) >= _NEARLY_ALL * distinct)
 
 
 def _multiples(pattern: Ints) -> Ints:
@@ -99,6 +100,8 @@ def _multiples(pattern: Ints) -> Ints:
     factors = np.union1d(np.arange(1, _MOST_COPIES), np.gcd.reduce(sizes))
     common = (sizes % factors[:, None] == 0) @ patterns >= _NEARLY_ALL * len(counts)
     times = factors[common].max() if len(counts) >= _FEWEST_PATTERNS else 1
+    if times == 1:
+        return np.arange(len(pattern))
     place = np.argsort(np.argsort(pattern, kind="stable")) - (np.cumsum(counts) - counts)[pattern]
     return _pairs(pattern, place // times)
 
