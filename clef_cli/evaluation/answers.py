@@ -104,8 +104,8 @@ class Answers:
         """The options [O] that tie for the top."""
         return self.probabilities >= self.layout.spread(self.confidence - TIE)
 
-    def of_type(self, kind: str) -> Bools:
-        found: Bools = self.catalog.types[self.question] == TYPES.index(kind)
+    def of_type(self, type_: str) -> Bools:
+        found: Bools = self.catalog.types[self.question] == TYPES.index(type_)
         return found
 
     def option_codes(self) -> Ints:

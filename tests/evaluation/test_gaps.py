@@ -1,5 +1,6 @@
 """Logs with gaps, stray spellings and fields that look like others give the clean log's result, or an error."""
 
+import gc
 import math
 import shlex
 from datetime import date
@@ -61,6 +62,10 @@ def test_nan_stands_for_any_field_that_a_row_lacks():
 def test_flattened_answers_are_read_outside_a_table_too():
     row = {"answers.q.type": "choice", "answers.q.probabilities.a": 0.8, "answers.q.probabilities.b": 0.2}
     assert accuracy([row | {"answers.r.noul": 0.2, "expected.q": "a", "expected.r": True}]) == 0.5
+
+
+def test_a_callers_generator_keeps_its_garbage_collection():
+    assert accuracy(SURE | {"label": "a" if gc.isenabled() else "b"} for _ in range(2)) == 1
 
 
 def test_a_date_is_sliced_by_as_it_is_written():

@@ -77,7 +77,9 @@ def logged(records, *, seed=0, decimals=None, **models):
         logits, truth = model(rng, records)
         question_type, options = _type_and_options(truth.shape[1])
         key, values = ("logits", logits) if decimals is None else ("probabilities", softmax(logits).round(decimals))
-        for prediction, row, given, label in zip(predictions, labels, values.tolist(), draw_labels(rng, truth), strict=True):
+        for prediction, row, given, label in zip(
+            predictions, labels, values.tolist(), draw_labels(rng, truth), strict=True
+        ):
             prediction["answers"][name] = {"type": question_type, key: dict(zip(options, given, strict=True))}
             row["expected"][name] = options[label]
     return predictions, labels

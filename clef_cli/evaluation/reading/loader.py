@@ -5,6 +5,7 @@ each answer's question is settled, and the numbers are put in place and checked.
 """
 
 import gc
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -40,10 +41,14 @@ class Runs(NamedTuple):
 
 
 @contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A chunk's rows outlive several collections, each of which would walk them all and free nothing."""
+def _no_garbage_collection(*sources: Source | None) -> Iterator[None]:
+    """A chunk's rows outlive several collections, each of which would walk them all and free nothing.
+
+    A caller's generator may run a model for hours, and so keeps its collections.
+    """
     was_enabled = gc.isenabled()
-    gc.disable()
+    if all(isinstance(source, str | os.PathLike | list | None) for source in sources):
+        gc.disable()
     try:
         yield
     finally:
@@ -51,7 +56,6 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_no_garbage_collection()
 def read_labelled(
     predictions: Source,
     labels: Source | None,
@@ -66,15 +70,16 @@ def read_labelled(
     `Answers.columns` gets the fields that `columns` names, and with `all_columns` all of the user's own. With
     `with_states`, it has digests of the states under "state", if a file has any.
     """
-    logs, sheet = _read_sheets({"predictions": predictions}, labels, reading, Wanted(columns, all_columns, with_states))
-    if sheet is None:
-        raise complaints.no_labels(logs[0])
-    [answers], joined, _ = _join(logs, sheet, reading)
+    wanted = Wanted(columns, all_columns, with_states)
+    with _no_garbage_collection(predictions, labels):
+        logs, sheet = _read_sheets({"predictions": predictions}, labels, reading, wanted)
+        if sheet is None:
+            raise complaints.no_labels(logs[0])
+        [answers], joined, _ = _join(logs, sheet, reading)
     assert joined is not None
     return answers, joined
 
 
-@_no_garbage_collection()
 def read_runs(
     runs: Sequence[Source],
     labels: Source | None,
@@ -85,10 +90,11 @@ def read_runs(
 ) -> Runs:
     """Several runs' answers to the same questions, and their labels if there are any."""
     named = {f"run {i}" if i else "base": run for i, run in enumerate(runs)}
-    logs, sheet = _read_sheets(named, labels, reading, Wanted(columns, all_columns))
-    if sheet is None and reading.missing == "wrong":
-        raise ClefError(f"{option('missing', 'wrong')} needs labels.")
-    return _join(logs, sheet, reading)
+    with _no_garbage_collection(*runs, labels):
+        logs, sheet = _read_sheets(named, labels, reading, Wanted(columns, all_columns))
+        if sheet is None and reading.missing == "wrong":
+            raise ClefError(f"{option('missing', 'wrong')} needs labels.")
+        return _join(logs, sheet, reading)
 
 
 def questions_answered(prediction: Fields) -> list[Question]:
