@@ -14,7 +14,7 @@ from clef_cli.errors import ClefError, os_errors
 from clef_cli.files.rows import STDIN, PathLike, check_path, names_descriptor
 
 _DATA_SUFFIXES = (".npy", ".npz", ".safetensors")
-_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)  # NFS mounts; filelock itself copes with ENOSYS
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)  # what flock says on some NFS mounts
 _DATA_MAGIC = (b"\x93NUMPY", b"PK\3\4", b"GGUF")
 
 
@@ -88,10 +88,11 @@ def exclusive_writer(path: Path) -> Iterator[None]:
     lock: FileLock | SoftFileLock = FileLock(lock_file, blocking=False)
     try:
         try:
-            with warnings.catch_warnings(action="ignore"):  # about using a marker file where there is no flock
+            # Without flock, filelock warns and uses a marker, which older versions let a second process remove.
+            with warnings.catch_warnings(action="error", category=UserWarning):
                 lock.acquire()
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
+        except (OSError, UserWarning) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
                 raise
             lock_file.unlink(missing_ok=True)
             lock_file = lock_file.with_suffix(".clef-marker")
