@@ -22,6 +22,7 @@ MAX_BYTES = 64 << 20  # of a line or a document, since either is parsed whole
 OVER_THE_LIMIT = f"is over the limit of {MAX_BYTES >> 20} MiB"
 AS_LINES = "Save it as JSON Lines, one object a line; for an array, `jq -c '.[]'` does that."
 
+_SHORT_BYTES = 2048
 _PIECE_BYTES = 1 << 17  # small enough that its rows stay in the processor's cache while their fields are read
 
 
@@ -81,4 +82,6 @@ def read_pieces(file: BufferedReader) -> Iterator[Piece]:
 
 def count_byte(text: bytes, byte: bytes) -> int:
     """`text.count(byte)`, in a tenth of the time for a long text."""
+    if len(text) < _SHORT_BYTES:
+        return text.count(byte)
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte[0]))

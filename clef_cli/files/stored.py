@@ -107,9 +107,10 @@ def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]
     return out
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def all_finite(values: NDArray[np.float32]) -> bool:
-    with np.errstate(over="ignore", invalid="ignore"):  # the product is quick, and only overflow can fool it
-        return bool(np.isfinite(np.vdot(values, values)) or np.isfinite(values).all())
+    """The product is quick, and only overflow can fool it."""
+    return math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
 
 
 def wrong_format(path: Path, start: bytes, expected: str) -> ClefError:

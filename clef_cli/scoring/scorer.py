@@ -18,7 +18,7 @@ from clef_cli.scoring.batches import CHUNK_ROWS, Batch, batches, chunks
 from clef_cli.scoring.processes import can_fork, map_in_processes
 from clef_cli.scoring.records import Record, RecordReader, identify, record_fields
 from clef_cli.scoring.wording import Wording
-from clef_cli.scoring.workers import Workers
+from clef_cli.scoring.workers import Workers, keep_freed_memory
 
 # With a head this small and lines this short, most of the time goes to Python, which threads cannot share.
 _SMALL_HEAD = 20_000_000  # parameters
@@ -32,6 +32,7 @@ class Scorer(Job):
     def __init__(self, reader: RecordReader, wording: Wording, threads: int | None) -> None:
         self.reader, self.model, self.wording = reader, reader.model, wording
         self.threads = threads or usable_cores()
+        keep_freed_memory()
 
     @property
     def settings(self) -> Mapping[str, Any]:

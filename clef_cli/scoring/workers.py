@@ -31,6 +31,15 @@ def one_blas_thread() -> Callable[[], None]:
     return restore
 
 
+def keep_freed_memory() -> None:
+    """Free one large block, untouched. glibc then keeps up to twice that much freed memory for the next batch.
+
+    Otherwise it hands each batch's arrays back to the system, and faulting them in again takes a small head a sixth of
+    its time.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 class _BlasLimit:
     """OpenBLAS's limit is the whole process's, so of jobs that overlap, the first sets it and the last lifts it."""
 
