@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -19,11 +19,11 @@ DELIMITERS = "\t;,|"  # a tie goes to the one least likely to be part of a colum
 class Cells(Sequence[Fields]):
     """Some rows of a table, kept as columns. An empty cell is None."""
 
-    def __init__(self, header: list[str], rows: list[list[str]]) -> None:
-        self._size = len(rows)
+    def __init__(self, header: list[str], columns: Sequence[list[Any]]) -> None:
+        self._size = len(columns[0])
         self.columns: dict[str, list[str | None]] = {
-            name.strip(): list(cells) if all(cells) else [cell or None for cell in cells]
-            for name, cells in zip(header, zip(*rows, strict=True), strict=True)
+            name.strip(): cells if all(cells) else [cell or None for cell in cells]
+            for name, cells in zip(header, columns, strict=True)
             if name.strip()  # a data frame's index has no name
         }
 
@@ -49,17 +49,29 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
         _check_header(header, done)
         spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # typed as "id, text, label"
         while some := list(islice(lines, size)):
-            if spaced or '"' in "".join(some):  # a quoted cell may run on into further lines
-                reader = csv.reader(chain(some, lines), delimiter=delimiter, strict=True, skipinitialspace=spaced)
-                rows += islice(reader, len(some))
-            else:  # three times as fast
-                rows += [line.rstrip("\r\n").split(delimiter) for line in some]
+            if not spaced and (columns := _plain_columns(some, header, delimiter)):
+                yield range(done + 1, done + 1 + len(some)), Cells(header, columns)
+                done += len(some)
+                continue
+            # A quoted cell may run on into further lines.
+            reader = csv.reader(chain(some, lines), delimiter=delimiter, strict=True, skipinitialspace=spaced)
+            rows += islice(reader, len(some))
             numbers, kept = _data_rows(header, rows, done + 1)
             done, rows = done + len(rows), []
             if kept:
-                yield numbers, Cells(header, kept)
+                yield numbers, Cells(header, [*map(list, zip(*kept, strict=True))])
     except csv.Error as error:  # `rows` holds those before it
         raise ClefError(f"invalid CSV: {error}. Is a quote out of place?", f"row {done + len(rows) + 1}") from None
+
+
+def _plain_columns(lines: list[str], header: list[str], delimiter: str) -> list[list[str]] | None:
+    """The columns of lines that are all full rows with no quotes. One split is several times as fast as `csv`."""
+    text = delimiter.join(map(str.rstrip, lines, repeat("\r\n")))
+    if '"' in text or set(map(str.count, lines, repeat(delimiter))) != {len(header) - 1}:
+        return None
+    cells = text.split(delimiter)
+    columns = [cells[start :: len(header)] for start in range(len(header))]
+    return columns if header[0] not in columns[0] and all(map(str.strip, columns[0])) else None
 
 
 def _lines(piece: Piece) -> Iterator[str]:

@@ -66,6 +66,8 @@ class Groups:
 
 
 def sum_by(group: Ints, values: NDArray[Any], groups: int) -> Doubles:
+    if groups == 1:  # bincount is slow when every value goes to one place
+        return np.array([values.sum(dtype=np.float64)])
     return np.bincount(group, values, groups).astype(np.float64, copy=False)  # it gives integers for no values
 
 

@@ -83,7 +83,7 @@ class Entries:
     def _check_said(self) -> None:
         """A row that lacks the field that the others have is more likely damaged than unlabelled."""
         sheet, unsaid = self.sheet, np.array(sorted(self.sheet.unsaid), np.int64)
-        if isinstance(sheet, Log):  # a row that failed is dealt with as missing
+        if len(unsaid) and isinstance(sheet, Log):  # a row that failed is dealt with as missing
             unsaid = np.intersect1d(unsaid, sheet.answers.columns.get("row"))
         if len(unsaid) and self.is_labelled.any():
             ignore = f" To read no labels, pass {option('field', {'label': ''})}." if isinstance(sheet, Log) else ""
