@@ -49,15 +49,18 @@ class Output:
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
         """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""
         from clef_cli.files.writing import write_whole
-        from clef_cli.reports import junit, markdown, page, terminal
+        from clef_cli.reports import markdown, terminal
 
         renderers: dict[str, Callable[[], bytes]] = {
             "table": lambda: terminal.render(describe(view), *_width_and_colour()).encode(),
             "json": lambda: to_json(result),
             "markdown": lambda: markdown.render(describe(view)).encode(),
-            "junit": lambda: junit.render(describe(view)).encode(),
-            "html": lambda: page.render(describe(replace(view, graphic=True))).encode(),
         }
+        if self.reports:  # XML and HTML take 4 ms to import
+            from clef_cli.reports import junit, page
+
+            renderers["junit"] = lambda: junit.render(describe(view)).encode()
+            renderers["html"] = lambda: page.render(describe(replace(view, graphic=True))).encode()
         try:
             for path in self.reports or ():
                 with write_whole(path) as file:
