@@ -51,7 +51,7 @@ class Stored:
             widen(self.map()[start : start + len(out)], out)
             return
         values = out.reshape(-1)
-        with os_errors("read", self.path), self.path.open("rb", buffering=0) as file:
+        with os_errors("read", self.path), FileIO(self.path) as file:
             file.seek(self.offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
             buffer = values if self.dtype == np.float32 else np.empty(min(len(values), _PIECE_VALUES), self.dtype)
             for at in range(0, len(values), max(1, len(buffer))):
@@ -96,15 +96,22 @@ def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]
     """Convert floats of any type to float32. A bfloat16 is the top half of a float32."""
     if values.dtype.kind == "u":
         np.left_shift(values, 16, out=out.view(np.uint32), dtype=np.uint32)
-    elif values.dtype == np.float16 and (values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00:
+    elif values.dtype == np.float16 and _all_finite_halves(values):
         # Without inf or NaN, moving the bits and rescaling the exponent is exact, and five times as fast as a cast.
-        bits = np.left_shift(values.view(np.int16), 13, out=out.view(np.int32), dtype=np.int32)
+        bits = out.view(np.int32)
+        bits[...] = values.view(np.int16)
+        bits <<= 13
         bits &= ~0x70000000
         out *= 2.0**112
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             out[...] = values
     return out
+
+
+def _all_finite_halves(values: NDArray[Any]) -> bool:
+    """Above these bits are inf and NaN, positive and negative."""
+    return bool(values.view(np.int16).max(initial=0) < 0x7C00 and values.view(np.uint16).max(initial=0) < 0xFC00)
 
 
 @np.errstate(over="ignore", invalid="ignore")

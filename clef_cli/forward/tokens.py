@@ -48,7 +48,7 @@ class TokenEncoder:
             block = np.matmul(h, self.memory_projection.weight.T, out=memory[start:end])
             block *= scale[:, None]
             block += self.memory_projection.bias
-            memory_scale[start:end] = inverse_deviation(centre(block))
+            memory_scale[start:end] = inverse_deviation(block - _row_means(block)[:, None])
             return _span_sums(h, scale, spans - start)
 
         sums = np.zeros((len(spans), hidden_size), np.float32)
@@ -61,8 +61,8 @@ class TokenEncoder:
 
 
 def _staggered(rows: int, width: int) -> Floats:
-    """An empty array with a gap after each row. Rows exactly 4 KB apart compete for one cache set."""
-    return np.empty((rows, width + 16), np.float32)[:, :width]
+    """An empty array with a gap after each row, if rows a whole number of KB apart would compete for cache sets."""
+    return np.empty((rows, width if width % 256 else width + 16), np.float32)[:, :width]
 
 
 def _stack(states: Sequence[Rows], lengths: Ints, start: int, out: Floats) -> Floats:
@@ -89,6 +89,10 @@ def _overlaps(spans: Ints, size: int) -> tuple[list[int], list[int], list[int]]:
     return inside.tolist(), begins[inside].tolist(), ends[inside].tolist()
 
 
+def _row_means(x: Floats) -> Floats:
+    return x @ np.full(x.shape[1], 1 / x.shape[1], np.float32)  # several times as fast as x.mean(1)
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def _norm_scale(h: Floats) -> Floats:
     """Each row's 1 / deviation, without centring h.
@@ -96,9 +100,8 @@ def _norm_scale(h: Floats) -> Floats:
     That is safe while a row's mean is below its deviation; in real states it is about a tenth. In other rows
     both E[h^2] - E[h]^2 and the folded projection would cancel, so those are standardised in place, in float64.
     """
-    size = h.shape[1]
-    mean = h @ np.full(size, 1 / size, np.float32)
-    variance = np.vecdot(h, h) / size - mean * mean
+    mean = _row_means(h)
+    variance = np.vecdot(h, h) / h.shape[1] - mean * mean
     scale: Floats = 1 / np.sqrt(variance + NORM_EPS)
     fragile = ~((mean * mean <= variance) & np.isfinite(variance))
     if fragile.any():
