@@ -129,7 +129,7 @@ def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None)
     header = length + file.read(min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES))
     try:
         shape, fortran, dtype = _parse_header(header, version)
-    except Exception as error:  # NumPy lets many kinds through, down to tokenize.TokenError
+    except Exception as error:  # NumPy lets many types through, down to tokenize.TokenError
         raise ClefError(f"{name} has a damaged or cut-off .npy header.") from error
     return Stored(path, len(magic) + len(header), _float_dtype(dtype, name, half), _matrix_shape(shape, name), fortran)
 
