@@ -1,6 +1,5 @@
 """What made a record's hidden states, and what made a prediction. Each part is named by a fingerprint."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
@@ -67,8 +66,3 @@ def fingerprint(sha256: str) -> str:
 
 def is_fingerprint(value: object) -> bool:
     return isinstance(value, str) and value.startswith(FINGERPRINT_PREFIX)
-
-
-def fingerprints(models: Iterable[str]) -> list[str]:
-    """Those of the predictions' `model` values that identify a head; a response log holds a mere name."""
-    return [model for model in models if is_fingerprint(model)]
