@@ -64,3 +64,13 @@ class Ragged:
         weights: Doubles = np.exp(shifted, out=shifted)
         weights /= self.spread(self.sum(weights))
         return weights
+
+
+def renumber(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys, none negative, in order, and each key's place among them."""
+    size = int(keys.max(initial=0)) + 1
+    if size > 16 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    present = np.zeros(size, bool)  # marking them is several times as fast as sorting them
+    present[keys] = True
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]

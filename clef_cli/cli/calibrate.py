@@ -9,7 +9,7 @@ from typer import Option
 
 from clef_cli.cli.options import Bins, Seed
 from clef_cli.cli.output import MetricsOutput, to_json
-from clef_cli.cli.reading_flags import Labels, Predictions, Reading
+from clef_cli.cli.reading_flags import Labels, Predictions, ReadingFlags
 from clef_cli.errors import ClefError
 
 EXAMPLE = "clef calibrate preds.jsonl sample_data/labels.jsonl -o calibration.json --target-accuracy 0.8"
@@ -30,7 +30,7 @@ def run(
     target_precision: Annotated[
         list[str] | None, Option(metavar="QUESTION=X", help="The same for precision. Repeatable.")
     ] = None,
-    reading: Reading,
+    reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
     output: MetricsOutput,

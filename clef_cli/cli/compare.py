@@ -9,7 +9,7 @@ from typer import Argument, Option
 from clef_cli.cli.evaluate import RowsFile
 from clef_cli.cli.options import GATE, Bins, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
-from clef_cli.cli.reading_flags import Reading
+from clef_cli.cli.reading_flags import ReadingFlags
 
 EXAMPLE = "clef compare reference.jsonl q4.jsonl --max confident_flips=0"
 
@@ -41,7 +41,7 @@ def run(
     max_regression: Annotated[
         list[str] | None, Option(metavar=GATE, help="Fail if a metric is worse than BASE's by more. Repeatable.")
     ] = None,
-    reading: Reading,
+    reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
     output: MetricsOutput,

@@ -9,7 +9,7 @@ from typer import Option
 
 from clef_cli.cli.options import Bins, CalibrationFile, Maximum, Minimum, Seed
 from clef_cli.cli.output import MetricsOutput
-from clef_cli.cli.reading_flags import Labels, Predictions, Reading
+from clef_cli.cli.reading_flags import Labels, Predictions, ReadingFlags
 
 RowsFile = Annotated[
     Path | None, Option("--rows", metavar="FILE", help="Write a row for each answer, as .csv or .jsonl.")
@@ -37,7 +37,7 @@ def run(
         float | None, Option(metavar="X", help="Count only answers whose top probability reaches X.")
     ] = None,
     calibration: CalibrationFile = None,
-    reading: Reading,
+    reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
     output: MetricsOutput,

@@ -22,6 +22,9 @@ CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="Apply a file from `clef calibrate`.")
 ]
 
+PredictionsFile = Annotated[
+    str | None, Option("-o", "--output", metavar="FILE", help="Write here, once complete, not to standard output.")
+]
 AnyStates = Annotated[bool, Option("--any-states", help="Accept states that were extracted for another model.")]
 
 GATE = "[SCOPE:]METRIC=VALUE"

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from clef_cli.cli.backbone_flags import BackboneFlags
 from clef_cli.cli.long_run import LongRun, exit_if_any_failed
-from clef_cli.cli.options import MODEL_HELP, CalibrationFile, Config
+from clef_cli.cli.options import MODEL_HELP, CalibrationFile, Config, PredictionsFile
 from clef_cli.cli.reading_flags import RequestReading
 from clef_cli.cli.status import standard_output
 
@@ -29,9 +29,7 @@ class ServerFlags:
 def run(
     requests: Annotated[str, Argument(metavar="REQUESTS", help="SystemOne requests, or - for standard input.")],
     *,
-    output: Annotated[
-        str | None, Option("-o", "--output", metavar="FILE", help="Write here, once complete, not to standard output.")
-    ] = None,
+    output: PredictionsFile = None,
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help=f"{MODEL_HELP}. With --url: the name to send, if any.")
     ] = None,

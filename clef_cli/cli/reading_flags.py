@@ -25,7 +25,7 @@ _ROLES = (
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingFlags:
     """For predictions and labels. The names are the API's keywords."""
 
     field: Annotated[list[str] | None, Option(metavar="ROLE=NAME", help=_FIELD + _ROLES)] = None

@@ -6,7 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from clef_cli.cli.long_run import LongRun, exit_if_any_failed
-from clef_cli.cli.options import AnyStates, ArrayFlags, CalibrationFile, ModelOption, ModelParts, Records
+from clef_cli.cli.options import (
+    AnyStates,
+    ArrayFlags,
+    CalibrationFile,
+    ModelOption,
+    ModelParts,
+    PredictionsFile,
+    Records,
+)
 from clef_cli.cli.status import standard_output
 
 EXAMPLE = "clef score sample_data/records.jsonl -o preds.jsonl"
@@ -15,9 +23,7 @@ EXAMPLE = "clef score sample_data/records.jsonl -o preds.jsonl"
 def run(
     records: Records,
     *,
-    output: Annotated[
-        str | None, Option("-o", "--output", metavar="FILE", help="Write here, once complete, not to standard output.")
-    ] = None,
+    output: PredictionsFile = None,
     model: ModelOption = None,
     parts: ModelParts,
     calibration: CalibrationFile = None,
@@ -29,11 +35,11 @@ def run(
     """Turn hidden states into logits and answers."""
     from clef_cli.api.scoring import write_scores
 
-    to_stdout = output in (None, "-")
-    with long_run.keywords("Scoring", records, results_on_stdout=to_stdout) as keywords:
+    file = None if output == "-" else output
+    with long_run.keywords("Scoring", records, results_on_stdout=file is None) as keywords:
         totals = write_scores(
             records,
-            standard_output() if output is None or to_stdout else output,
+            standard_output() if file is None else file,
             model=model,
             **asdict(parts),
             calibration=calibration,

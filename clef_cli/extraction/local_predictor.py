@@ -17,7 +17,6 @@ from clef_cli.scoring.workers import Workers
 class LocalPredictor(Scorer):
     """A scorer of requests. Its batches are those of `score`, so its logits are the same to the bit."""
 
-    repeatable = True
     reports_progress = True  # as each request leaves the backbone, since on a CPU a whole batch takes minutes
 
     def __init__(self, encoder: Encoder, scorer: Scorer, options: JobOptions) -> None:

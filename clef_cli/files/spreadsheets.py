@@ -16,7 +16,7 @@ SUFFIXES = (".csv", ".tsv")
 DELIMITERS = "\t;,|"  # a tie goes to the one least likely to be part of a column's name
 
 
-class Cells(Sequence[Fields]):
+class TableChunk(Sequence[Fields]):
     """Some rows of a table, kept as columns. An empty cell is None."""
 
     def __init__(self, header: list[str], columns: Sequence[list[Any]]) -> None:
@@ -34,7 +34,7 @@ class Cells(Sequence[Fields]):
         return {name: cells[index] for name, cells in self.columns.items()}
 
 
-def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], Cells]]:
+def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], TableChunk]]:
     """`size` rows at a time, with the numbers that a spreadsheet shows for them."""
     csv.field_size_limit(MAX_BYTES)
     lines = chain.from_iterable(map(_lines, pieces))
@@ -50,7 +50,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
         spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # typed as "id, text, label"
         while some := list(islice(lines, size)):
             if not spaced and (columns := _plain_columns(some, header, delimiter)):
-                yield range(done + 1, done + 1 + len(some)), Cells(header, columns)
+                yield range(done + 1, done + 1 + len(some)), TableChunk(header, columns)
                 done += len(some)
                 continue
             # A quoted cell may run on into further lines.
@@ -59,7 +59,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
             numbers, kept = _data_rows(header, rows, done + 1)
             done, rows = done + len(rows), []
             if kept:
-                yield numbers, Cells(header, [*map(list, zip(*kept, strict=True))])
+                yield numbers, TableChunk(header, [*map(list, zip(*kept, strict=True))])
     except csv.Error as error:  # `rows` holds those before it
         raise ClefError(f"invalid CSV: {error}. Is a quote out of place?", f"row {done + len(rows) + 1}") from None
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from clef_cli.errors import ClefError
 from clef_cli.files.rows import Fields
-from clef_cli.files.spreadsheets import Cells
+from clef_cli.files.spreadsheets import TableChunk
 from clef_cli.ragged import Doubles
 from clef_cli.schema.fields import loose
 from clef_cli.schema.values import are_texts, as_number, as_object, as_text, plain_numbers
@@ -37,7 +37,7 @@ class Frame:
 
     @cached_property
     def names(self) -> set[Any]:
-        return set(self.rows.columns) if isinstance(self.rows, Cells) else set().union(*self.rows)
+        return set(self.rows.columns) if isinstance(self.rows, TableChunk) else set().union(*self.rows)
 
     def take(self, indices: Sequence[int]) -> "Frame":
         if len(indices) == len(self):
@@ -139,7 +139,11 @@ class Frame:
         return self, None, self._matches(path if OPTION in path else f"{path}.{OPTION}", OPTION)
 
     def _column(self, name: str, absent: Any = None) -> Values:
-        return self.rows.columns[name] if isinstance(self.rows, Cells) else [row.get(name, absent) for row in self.rows]
+        return (
+            self.rows.columns[name]
+            if isinstance(self.rows, TableChunk)
+            else [row.get(name, absent) for row in self.rows]
+        )
 
     def _inside(self, name: str) -> "Frame":
         rows = [value if type(value) is dict else _as_fields(value) for value in self.objects(self._column(name))]

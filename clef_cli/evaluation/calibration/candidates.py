@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from clef_cli.evaluation.calibration.evidence import FOLDS, Evidence
-from clef_cli.evaluation.calibration.inputs_of_fit import Inputs
+from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs
 from clef_cli.evaluation.calibration.regression import BIASES, DROP, SHARPNESS, Regression
 from clef_cli.ragged import Bools, Doubles, Ints
 from clef_cli.schema.calibrated import Scalings
@@ -28,7 +28,7 @@ _LOWEST_FLOOR = 1e-300
 class Candidate:
     """One method, fitted to each group of some answers: `rows` [M], which have equal `keys` [M] within a group."""
 
-    def __init__(self, method: int, rows: Ints, keys: Ints, evidence: Evidence, inputs: Inputs) -> None:
+    def __init__(self, method: int, rows: Ints, keys: Ints, evidence: Evidence, inputs: FitInputs) -> None:
         self.method, self.rows, self._evidence, self._highest_floor = method, rows, evidence, inputs.highest_floor
         self._group, self._fold = np.unique(keys, return_inverse=True)[1], evidence.fold[rows]
         examples, used = inputs.examples.take(rows), evidence.independent[rows]
@@ -70,7 +70,7 @@ class Candidate:
         return np.maximum(floors, _LOWEST_FLOOR)
 
 
-def candidates(evidence: Evidence, inputs: Inputs, alone: Bools) -> Iterator[Candidate]:
+def candidates(evidence: Evidence, inputs: FitInputs, alone: Bools) -> Iterator[Candidate]:
     """All that there are enough labels for, in order. `alone` [Q] marks the questions that may have their own."""
     answers, question, options = evidence.answers, evidence.question, evidence.answers.layout.counts
     used, is_alone = evidence.independent & inputs.scalable, alone[question]

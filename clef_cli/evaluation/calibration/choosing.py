@@ -12,7 +12,7 @@ import numpy as np
 from clef_cli.evaluation.answers import LOG_FLOOR, Answers
 from clef_cli.evaluation.calibration.candidates import FEWEST_ANSWERS, METHODS, NONE, TYPE, candidates
 from clef_cli.evaluation.calibration.evidence import FOLDS, Evidence
-from clef_cli.evaluation.calibration.inputs_of_fit import Inputs
+from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs
 from clef_cli.ragged import Bools, Doubles, Ints
 from clef_cli.schema.calibrated import Scalings
 from clef_cli.schema.calibration import Scaling
@@ -28,7 +28,7 @@ class Choice:
     questions: dict[str, Scaling]  # of the questions that have their own
     held_out: Answers  # each under the method and the fit that did not see its fold
 
-    def __init__(self, evidence: Evidence, inputs: Inputs) -> None:
+    def __init__(self, evidence: Evidence, inputs: FitInputs) -> None:
         self._evidence, self._inputs = evidence, inputs
         used, question = evidence.independent & inputs.scalable, evidence.question
         self.alone = (evidence.count(used) >= FEWEST_ANSWERS) & ~evidence.varies(evidence.type)

@@ -13,7 +13,7 @@ from clef_cli.evaluation.calibration.candidates import FEWEST_ANSWERS, METHODS, 
 from clef_cli.evaluation.calibration.choosing import Choice
 from clef_cli.evaluation.calibration.cuts import CutFit, fit_cut
 from clef_cli.evaluation.calibration.evidence import Evidence
-from clef_cli.evaluation.calibration.inputs_of_fit import Inputs, common_origin
+from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs, common_origin
 from clef_cli.evaluation.calibration.recognising import fitted_on
 from clef_cli.evaluation.calibration.regression import TEMPERATURE_BOUNDS
 from clef_cli.evaluation.calibration.thresholds import ThresholdFit, fit_thresholds
@@ -53,7 +53,7 @@ def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
     with at(answers.name):
         origin = common_origin(answers.origins)
         _check_nouls(evidence, targets)
-        inputs = Inputs(evidence)
+        inputs = FitInputs(evidence)
         choice = Choice(evidence, inputs)
         calibration = Calibration(origin, inputs.source, choice.types, choice.questions)
         left_alone = _left_alone(evidence, inputs, choice, calibration, targets)
@@ -99,7 +99,7 @@ def _check_nouls(evidence: Evidence, targets: Targets) -> None:
 
 
 def _left_alone(
-    evidence: Evidence, inputs: Inputs, choice: Choice, calibration: Calibration, targets: Targets
+    evidence: Evidence, inputs: FitInputs, choice: Choice, calibration: Calibration, targets: Targets
 ) -> dict[str, Scaling | None]:
     """The entries that keep the probabilities of the questions for which no fit was chosen.
 
@@ -127,7 +127,7 @@ def _left_alone(
 
 
 def _type_fits(
-    evidence: Evidence, inputs: Inputs, choice: Choice, calibration: Calibration
+    evidence: Evidence, inputs: FitInputs, choice: Choice, calibration: Calibration
 ) -> dict[str, TemperatureFit]:
     fits = {}
     for name in TYPES:

@@ -35,7 +35,7 @@ def common_origin(origins: list[Origin]) -> Origin:
     return Origin(*(next(filter(None, parts), None) for parts in zip(*origins, strict=True)))
 
 
-class Inputs:
+class FitInputs:
     """What the scalings read of some labelled answers."""
 
     def __init__(self, evidence: Evidence) -> None:

@@ -36,14 +36,14 @@ class TokenMismatch(TypedDict):
     new: int
 
 
-class Place(TypedDict):
+class AnswerId(TypedDict):
     id: str
     question: str
 
 
 class Findings(TypedDict):
     mismatched: list[TokenMismatch]
-    maxima: dict[str, Place]  # by metric
+    maxima: dict[str, AnswerId]  # by metric
     flips_by_confidence: list[Band]
     flipped: list[Flip]  # those that the base was surest of first
 
@@ -64,12 +64,12 @@ def _mismatched(shifts: Shifts) -> list[TokenMismatch]:
     return [TokenMismatch(id=shifts.base.record_ids[record], base=was, new=now) for record, was, now in columns]
 
 
-def _maxima(shifts: Shifts, overall: Group) -> dict[str, Place]:
+def _maxima(shifts: Shifts, overall: Group) -> dict[str, AnswerId]:
     places = {}
     for metric, values in (("max_shift", shifts.shift), ("max_logit_shift", shifts.logit_shift)):
         if metric in overall:
             record, question = shifts.base.identify(int(np.where(shifts.paired, values, -1).argmax()))
-            places[metric] = Place(id=record, question=question.id)
+            places[metric] = AnswerId(id=record, question=question.id)
     return places
 
 

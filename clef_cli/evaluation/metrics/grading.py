@@ -11,12 +11,12 @@ from clef_cli.evaluation.calibration.recognising import are_fitted_labels
 from clef_cli.evaluation.metrics.definitions import metrics_of
 from clef_cli.evaluation.metrics.details import Details, details
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, Groupings, grouping
-from clef_cli.evaluation.metrics.groups import distinct
 from clef_cli.evaluation.metrics.guards import mixtures
 from clef_cli.evaluation.metrics.measurements import Group, Measurements
 from clef_cli.evaluation.metrics.terms import Terms, flags
 from clef_cli.evaluation.reading.labelling import Labels
 from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.ragged import renumber
 from clef_cli.schema.calibration import Calibration
 from clef_cli.version import __version__
 
@@ -131,7 +131,7 @@ class Grader:
 
 def cautions(answers: Answers) -> Cautions:
     return Cautions(
-        truncated=len(distinct(answers.record[flags(answers, answers.truncated)])[0]),
+        truncated=len(renumber(answers.record[flags(answers, answers.truncated)])[0]),
         failed=int(flags(answers, answers.failed).sum()),
         top_only=int(flags(answers, answers.top_only).sum()),
         mixed=mixtures(answers.origins),

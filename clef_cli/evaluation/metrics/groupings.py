@@ -10,8 +10,8 @@ import numpy as np
 
 from clef_cli.errors import ClefError, show
 from clef_cli.evaluation.answers import Answers, Categories, Column
-from clef_cli.evaluation.metrics.groups import Groups, distinct
-from clef_cli.ragged import Ints, Ragged
+from clef_cli.evaluation.metrics.groups import Groups
+from clef_cli.ragged import Ints, Ragged, renumber
 from clef_cli.schema.questions import TYPES
 
 NO_VALUE = "(none)"  # the group of the answers that lack a category or a field
@@ -93,7 +93,7 @@ def _overall(source: Groupings) -> Groups:
 
 
 def _by_type(source: Groupings) -> Groups:
-    present, of = distinct(source.answers.catalog.types.astype(np.int64)[source.answers.question])
+    present, of = renumber(source.answers.catalog.types.astype(np.int64)[source.answers.question])
     return Groups(_pick(list(TYPES), present), of, source.record)
 
 
@@ -105,13 +105,13 @@ def _by_category(source: Groupings) -> Groups:
 
 def _by_question_id(source: Groupings) -> Groups:
     ids, id_of = source.answers.catalog.ids
-    present, of = distinct(id_of[source.answers.question])
+    present, of = renumber(id_of[source.answers.question])
     return Groups(_pick(ids, present), of, source.record)
 
 
 def _by_category_and_question(source: Groupings) -> Groups:
     ids, category = source["question_id"], source.category
-    present, of = distinct((category.of + 1) * len(ids) + ids.of)
+    present, of = renumber((category.of + 1) * len(ids) + ids.of)
     prefixes = _pick(["", *(f"{name}/" for name in category.values)], present // len(ids))
     questions = _pick(ids.names, present % len(ids))
     names = list(map(str.__add__, prefixes, questions))
@@ -155,7 +155,7 @@ def fields_of(names: list[str]) -> list[str]:
 
 def _by_value(column: Column) -> tuple[list[str], Ints]:
     values = [*column.values, NO_VALUE]
-    present, of = distinct(np.where(column.of < 0, values.index(NO_VALUE), column.of))
+    present, of = renumber(np.where(column.of < 0, values.index(NO_VALUE), column.of))
     return _sorted(_pick(values, present), of)
 
 

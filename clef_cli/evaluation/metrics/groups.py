@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.ragged import Bools, Doubles, Ints, renumber
 
 
 class Cells(NamedTuple):
@@ -57,7 +57,7 @@ class Groups:
     def split(self, key: Ints, rows: Ints | slice = slice(None)) -> Cells:
         """The cells of all the members or of some `rows`, given a key for each."""
         keys = int(key.max(initial=0)) + 1
-        present, of = distinct(self.of[rows] * keys + key)
+        present, of = renumber(self.of[rows] * keys + key)
         return Cells(of, present // keys, present % keys, len(self))
 
     @cached_property
@@ -69,16 +69,6 @@ def sum_by(group: Ints, values: NDArray[Any], groups: int) -> Doubles:
     if groups == 1:  # bincount is slow when every value goes to one place
         return np.array([values.sum(dtype=np.float64)])
     return np.bincount(group, values, groups).astype(np.float64, copy=False)  # it gives integers for no values
-
-
-def distinct(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys, none negative, in order, and each key's place among them."""
-    size = int(keys.max(initial=0)) + 1
-    if size > 16 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    present = np.zeros(size, bool)  # marking them is several times as fast as sorting them
-    present[keys] = True
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
 
 
 def stable_order(keys: Ints) -> Ints:

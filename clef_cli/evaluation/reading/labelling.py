@@ -13,7 +13,7 @@ from clef_cli.evaluation.reading.growing import distinct, first_true, pick
 from clef_cli.evaluation.reading.numbering import Numbering
 from clef_cli.evaluation.reading.sheets import Sheet
 from clef_cli.evaluation.reading.slots import Entries, Settled
-from clef_cli.ragged import Doubles, Ints, Ragged
+from clef_cli.ragged import Doubles, Ints, Ragged, renumber
 from clef_cli.schema.provenance import fingerprint
 from clef_cli.schema.targets import Resolver, resolver
 
@@ -29,7 +29,7 @@ class Labels:
 
     def digest(self, labelled: Answers) -> str:
         """A hash of all that the labels say, whatever their form and order."""
-        (records, record), (questions, question) = _renumbered(labelled.record), _renumbered(labelled.question)
+        (records, record), (questions, question) = renumber(labelled.record), renumber(labelled.question)
         names = [*self.categories.names, None]
         described = (
             labelled.record_ids
@@ -42,12 +42,6 @@ class Labels:
         for column in (record.astype("<i8"), question.astype("<i8"), self.targets.astype("<f8", copy=False)):
             digest.update(column.data)
         return fingerprint(digest.hexdigest())
-
-
-def _renumbered(numbers: Ints) -> tuple[Ints, Ints]:
-    """`np.unique` and its inverse, without sorting."""
-    present = np.bincount(numbers) > 0
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[numbers]
 
 
 def targets(run: Settled, catalog: Catalog, slots: Ints, entries: Entries, entry: Ints) -> tuple[Ints, Doubles]:
