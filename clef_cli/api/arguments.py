@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.rows import STDIN
+from clef_cli.files.sources import STDIN
 from clef_cli.schema.fields import is_number, is_whole
 
 MAX_THREADS = 1024

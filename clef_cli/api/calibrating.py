@@ -10,8 +10,8 @@ from clef_cli.errors import ClefError, option, show
 from clef_cli.evaluation.calibration.fitting import Targets
 from clef_cli.evaluation.calibration.gains import CalibrationResult, calibration_result
 from clef_cli.evaluation.metrics.grading import Grader
-from clef_cli.evaluation.reading.loader import read_labelled
-from clef_cli.files.rows import Source
+from clef_cli.files.sources import Source
+from clef_cli.logs.load import read_labelled
 from clef_cli.schema.fields import is_number
 
 ByQuestion = Mapping[str, float] | Iterable[str]  # {"fraud": 0.9}, or ["fraud=0.9"] as on the command line

@@ -15,8 +15,8 @@ from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
 from clef_cli.evaluation.metrics.gates import Limits, find_metric, parse_gates
 from clef_cli.evaluation.metrics.groupings import OPTION, OVERALL, QUESTION, TYPE, fields_of, grouping
 from clef_cli.evaluation.metrics.measurements import Metric
-from clef_cli.evaluation.reading.loader import read_runs
-from clef_cli.files.rows import PathLike, Source
+from clef_cli.files.sources import PathLike, Source
+from clef_cli.logs.load import read_runs
 
 
 def compare(

@@ -13,9 +13,9 @@ from clef_cli.evaluation.metrics.gates import Limits, parse_gates
 from clef_cli.evaluation.metrics.grading import MAX_BINS, MAX_SEED, Grader, Settings
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, fields_of
 from clef_cli.evaluation.metrics.report import Evaluation, evaluation
-from clef_cli.evaluation.reading.loader import read_labelled
-from clef_cli.evaluation.reading.reading_settings import Reading
-from clef_cli.files.rows import Fields, PathLike, Source
+from clef_cli.files.sources import Fields, PathLike, Source
+from clef_cli.logs.load import read_labelled
+from clef_cli.logs.settings import ReadSettings
 from clef_cli.schema.calibration_reader import read_calibration
 
 
@@ -67,5 +67,5 @@ def checked_names(keyword: str, names: object) -> list[str]:
     return list(dict.fromkeys(listed))
 
 
-def checked_settings(reading: Reading, bins: int, seed: int) -> Settings:
+def checked_settings(reading: ReadSettings, bins: int, seed: int) -> Settings:
     return Settings(reading, check_whole("bins", bins, 1, MAX_BINS), check_whole("seed", seed, 0, MAX_SEED))

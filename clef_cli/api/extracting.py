@@ -14,13 +14,13 @@ from clef_cli.extraction.choose import open_backbone
 from clef_cli.extraction.encoder import Encoder
 from clef_cli.extraction.extractor import Extractor, records_file
 from clef_cli.extraction.requests import RequestReader
-from clef_cli.files.rows import Fields, PathLike, Source, check_path
+from clef_cli.files.sources import Fields, PathLike, Source, check_path
 from clef_cli.files.writing import check_outputs
 from clef_cli.jobs.feeding import Bursts, feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import working_files, write_results
+from clef_cli.logs.settings import Pairs
 from clef_cli.schema.questions import MAX_TOKENS
-from clef_cli.schema.roles import Pairs
 
 _MAX_BATCH_TOKENS = 1 << 24
 

@@ -2,7 +2,7 @@
 
 from clef_cli.checkpoint.inspection import Inspection, inspect_head
 from clef_cli.checkpoint.locate import choose_model, locate
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 
 
 def inspect(

@@ -5,7 +5,7 @@ from pathlib import Path
 from clef_cli.api.arguments import check_threads
 from clef_cli.checkpoint.locate import choose_model, local_files, locate
 from clef_cli.checkpoint.model import Model
-from clef_cli.files.rows import PathLike, Source, regular_file
+from clef_cli.files.sources import PathLike, Source, regular_file
 
 __all__ = ["Model", "find_model", "folder_of_source", "load_model", "model_files", "open_model"]
 

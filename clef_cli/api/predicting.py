@@ -13,12 +13,12 @@ from clef_cli.errors import ClefError, option, require_extra, show
 from clef_cli.extraction.local_predictor import LocalPredictor
 from clef_cli.extraction.requests import RequestReader
 from clef_cli.files.json_text import check_writable
-from clef_cli.files.rows import Fields, PathLike, Source
+from clef_cli.files.sources import Fields, PathLike, Source
 from clef_cli.files.writing import check_outputs, output_file
 from clef_cli.jobs.job import Job, JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import results, working_files, write_results
+from clef_cli.logs.settings import Pairs
 from clef_cli.schema.fields import is_number
-from clef_cli.schema.roles import Pairs
 
 Output = PathLike | BinaryIO
 

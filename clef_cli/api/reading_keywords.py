@@ -4,9 +4,8 @@ from typing import TypedDict, Unpack
 
 from clef_cli.api.arguments import check_choice, check_stdin
 from clef_cli.choices import Join, Missing
-from clef_cli.evaluation.reading.reading_settings import Reading
-from clef_cli.files.rows import Fields, PathLike
-from clef_cli.schema.roles import Pairs
+from clef_cli.files.sources import Fields, PathLike
+from clef_cli.logs.settings import Pairs, ReadSettings
 
 
 class ReadingKeywords(TypedDict, total=False):
@@ -17,9 +16,9 @@ class ReadingKeywords(TypedDict, total=False):
     where: Pairs
 
 
-def checked_reading(*sources: object, **keywords: Unpack[ReadingKeywords]) -> Reading:
+def checked_reading(*sources: object, **keywords: Unpack[ReadingKeywords]) -> ReadSettings:
     """`sources` are all the other files of the call, of which only one may be standard input."""
-    reading = Reading(**keywords)
+    reading = ReadSettings(**keywords)
     check_stdin(*sources, reading.questions)
     check_choice("join", reading.join, Join)
     check_choice("missing", reading.missing, Missing)

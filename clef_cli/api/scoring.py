@@ -8,7 +8,8 @@ from typing import BinaryIO, Unpack
 from clef_cli.api.arguments import check_choice, check_stdin, check_threads
 from clef_cli.api.loading import Model, find_model, folder_of_source, load_model, model_files, open_model
 from clef_cli.choices import HalfFloat, Padding
-from clef_cli.files.rows import Fields, PathLike, Source, check_path, read_rows
+from clef_cli.files.rows import read_rows
+from clef_cli.files.sources import Fields, PathLike, Source, check_path
 from clef_cli.files.writing import check_outputs, output_file
 from clef_cli.jobs.feeding import feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals

@@ -6,7 +6,8 @@ from clef_cli.api.loading import Model, find_model, load_model
 from clef_cli.api.scoring import record_reader
 from clef_cli.choices import HalfFloat, Padding
 from clef_cli.errors import ClefError, at, count, option, os_errors, printable, show
-from clef_cli.files.rows import PathLike, Source, check_path, read_rows, source_name
+from clef_cli.files.rows import read_rows
+from clef_cli.files.sources import PathLike, Source, check_path, source_name
 from clef_cli.files.stored import all_finite
 from clef_cli.schema.fields import is_number, record_place
 from clef_cli.scoring.core import OVERFLOW

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, count, show, show_all
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import Tensor
 from clef_cli.forward.inputs import Head
 from clef_cli.forward.layers import Tensors

@@ -6,7 +6,7 @@ from typing import Any
 from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, whole_number
 from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.forward.compact import CompactConfig, CompactHead
 from clef_cli.forward.layers import Tensors
 from clef_cli.schema.fields import mapping

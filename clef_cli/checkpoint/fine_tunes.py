@@ -15,7 +15,7 @@ from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
 from clef_cli.checkpoint.temperatures import Temperatures, unsloth_temperatures
 from clef_cli.errors import ClefError, at, option, show, show_all
 from clef_cli.files.gguf_file import is_gguf
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"

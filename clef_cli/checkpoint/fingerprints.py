@@ -14,7 +14,8 @@ from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from clef_cli.checkpoint.folders import Folder
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, tensors_on_disk
 from clef_cli.errors import os_errors
-from clef_cli.files.rows import Fields, read_object
+from clef_cli.files.rows import read_object
+from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import FileTensor, list_tensors
 from clef_cli.schema.provenance import fingerprint
 

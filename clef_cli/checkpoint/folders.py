@@ -7,7 +7,8 @@ from typing import NamedTuple
 from clef_cli.checkpoint.hub import HUB_ID, HubRepo, hub_repo
 from clef_cli.checkpoint.local import LocalFolder
 from clef_cli.errors import ClefError, os_errors, suggest
-from clef_cli.files.rows import Fields, PathLike, check_path, read_object
+from clef_cli.files.rows import read_object
+from clef_cli.files.sources import Fields, PathLike, check_path
 
 _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt")
 

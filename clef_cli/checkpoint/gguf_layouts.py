@@ -11,7 +11,7 @@ from clef_cli.checkpoint.architecture import MAX_LAYERS, whole_number
 from clef_cli.checkpoint.joint_config import JointArchitecture
 from clef_cli.checkpoint.temperatures import Temperatures
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import FileTensor, Tensor, Values
 from clef_cli.forward.joint import SCALARS, JointConfig
 from clef_cli.schema.fields import is_number

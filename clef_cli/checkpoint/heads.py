@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from clef_cli.checkpoint.temperatures import Temperatures
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import FileTensor, Tensor, list_tensors, sha256
 
 

@@ -19,7 +19,7 @@ from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, count, printable, show_all
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.files.tensors import Tensor
 from clef_cli.forward.inputs import Floats

@@ -12,7 +12,7 @@ from clef_cli.checkpoint.table import LmHead, another_table
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.files.arrays import open_matrices
 from clef_cli.files.gguf_file import is_gguf
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 from clef_cli.files.stored import Stored
 from clef_cli.files.tensors import FileTensor, list_tensors
 

@@ -19,7 +19,8 @@ from clef_cli.checkpoint.shards import BACKBONE_CONFIG, INDEX_FILE, WHOLE_FILE
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.errors import ClefError, at, option
 from clef_cli.files.gguf_file import is_gguf
-from clef_cli.files.rows import PathLike, read_object, source_name
+from clef_cli.files.rows import read_object
+from clef_cli.files.sources import PathLike, source_name
 from clef_cli.files.tensors import list_tensors
 from clef_cli.schema.provenance import fingerprint
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from clef_cli.checkpoint.table import another_table
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import FileTensor
 from clef_cli.forward.inputs import Floats, Ints
 

@@ -11,7 +11,7 @@ from clef_cli.checkpoint.table import LmHead
 from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, option
 from clef_cli.files.arrays import stamp_of
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 from clef_cli.files.stored import all_finite
 from clef_cli.forward.inputs import Floats
 from clef_cli.schema.provenance import Provenance, fingerprint

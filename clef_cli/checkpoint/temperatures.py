@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.schema.calibration_reader import check_temperature
 from clef_cli.schema.fields import is_number, mapping
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from clef_cli.cli.status import say
 from clef_cli.errors import ClefError
-from clef_cli.files.rows import read_rows, regular_file
+from clef_cli.files.rows import read_rows
+from clef_cli.files.sources import regular_file
 from clef_cli.jobs.job import Listener, Shard
 
 if TYPE_CHECKING:

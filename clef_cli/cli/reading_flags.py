@@ -19,8 +19,8 @@ Questions = Annotated[str | None, Option(metavar="CATALOG", help="A JSON file of
 _FIELD = "The field that plays a role, by dotted path; {question} matches a family of columns. Repeatable. Roles: "
 _REQUEST_ROLES = "id, state, label, category, rows."
 _ROLES = (
-    "id, repeat, question, type, answers, answer, probabilities, logits, options, choice, confidence, label, "
-    "category, state, rows."
+    "id, repeat, question, type, answers, answer, probabilities, logits, options, choice, confidence, decision, "
+    "error, label, category, state, rows."
 )
 
 

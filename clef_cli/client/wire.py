@@ -10,9 +10,10 @@ from typing import Any
 from clef_cli.client.endpoint import Endpoint
 from clef_cli.client.posting import Reply, excerpt
 from clef_cli.errors import ClefError, at, show, show_all
-from clef_cli.evaluation.reading.loader import questions_answered
 from clef_cli.extraction.requests import Asked, Request
-from clef_cli.files.rows import Fields, parse
+from clef_cli.files.json_text import parse
+from clef_cli.files.sources import Fields
+from clef_cli.logs.load import check_prediction
 from clef_cli.schema.fields import is_number, mapping
 
 _BY_OPTION = ("probabilities", "logits")
@@ -48,7 +49,7 @@ def prediction(request: Request, reply: Reply, endpoint: Endpoint) -> dict[str, 
             line["usage"] = {name: usage[name] for name in harmless if is_number(usage[name])}
         if isinstance(response.get("truncated"), bool):
             line["truncated"] = response["truncated"]
-        questions_answered(line)  # eval's checks of the numbers, lest one bad reply make it refuse the whole file
+        check_prediction(line)  # eval's checks of the numbers, lest one bad reply make it refuse the whole file
     except ClefError as error:
         raise ClefError(f"the server's reply is wrong: {endpoint.quote(error.problem)}", *error.place) from None
     return line | {"latency_ms": round(1000 * reply.seconds, 1)}

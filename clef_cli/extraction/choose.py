@@ -9,7 +9,7 @@ from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone
 from clef_cli.errors import ClefError, option, require_extra
 from clef_cli.extraction.backbone import Backbone, BackboneFiles, BackboneOptions
-from clef_cli.files.rows import PathLike
+from clef_cli.files.sources import PathLike
 
 _MERGE_NOTE = "CLEF_FINETUNE.json"  # what `clef-finetune merge` leaves in its output
 

@@ -9,7 +9,8 @@ from clef_cli.choices import Dtype
 from clef_cli.errors import ClefError, option
 from clef_cli.extraction.backbone import Backbone, Encoded
 from clef_cli.extraction.requests import Request, RequestReader
-from clef_cli.files.rows import Fields, Row
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import Fields
 from clef_cli.jobs.job import digest
 from clef_cli.schema.fields import record_place
 

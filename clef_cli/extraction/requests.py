@@ -1,36 +1,31 @@
 """From a file of any shape to checked SystemOne requests, with their labels resolved to option ids."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import orjson
 
 from clef_cli.errors import ClefError, at, option, show
-from clef_cli.files.json_text import check_writable
-from clef_cli.files.rows import TABLE_ROW, Fields, PathLike, Row, Source, parse_exactly, regular_file, source_name
-from clef_cli.files.sources import is_folder
+from clef_cli.files.json_text import check_writable, parse_exactly
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import Fields, PathLike, Source, can_be_read_again
+from clef_cli.logs import hints
+from clef_cli.logs.labels import KnownNames, LabelReader
+from clef_cli.logs.log_rows import LogRow, LogSource, read_category, read_id
+from clef_cli.logs.names import RESERVED, FieldNames, Named
+from clef_cli.logs.settings import Pairs, parse_roles
+from clef_cli.logs.targets import target_resolver
+from clef_cli.logs.values import as_text
 from clef_cli.schema.catalog import Definition, QuestionCatalog, by_id
 from clef_cli.schema.fields import RecordId, SeenIds, decoded, is_blank, loose, mapping, plain, record_place
-from clef_cli.schema.frames import Frame
-from clef_cli.schema.labels import Known, LabelReader, categories
-from clef_cli.schema.proposals import advice, field_names
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit, name
-from clef_cli.schema.roles import RESERVED, Pairs, Roles, check_used, read_roles
-from clef_cli.schema.targets import resolver
-from clef_cli.schema.unpacking import unpacked_chunks
-from clef_cli.schema.values import as_text
 
 _ROLES = ("id", "state", "label", "category", "rows")
 _MEDIA = ("images", "image", "audio", "audios", "videos", "video", "assets")
-_CLASHING = RESERVED | {
-    "repeat",
-    "error",
-    "errors",
-    "label",
-    "category",
-}  # a record or a prediction would misread these
+# A record or a prediction would misread a field of the user's that had one of these names.
+_CLASHING = RESERVED | {"repeat", "error", "errors", "label", "category"}
 
 
 @dataclass(frozen=True)
@@ -56,91 +51,81 @@ class RequestReader:
     def __init__(self, source: Source, questions: PathLike | Fields | None = None, field: Pairs = None) -> None:
         self.source = source
         self._catalog = None if questions is None else QuestionCatalog.read(questions)
-        named = read_roles(field, _ROLES)
-        # There is only one file, so a role's usual names never stand in for the one that is given.
-        self._roles = Roles(named, {role: names[0] for role, names in named.items() if role != "rows"})
-        self._unseen = set(self._roles.chosen)  # the roles whose given field no row has had yet
-        self._known, self._seen = Known(), SeenIds()
-        self._labels = LabelReader(self._roles, self._known, by_column=True)
+        self._given_names = parse_roles(field, _ROLES)
+        self._rows = LogSource(source, "requests", self._given_names)
+        self._all_names = FieldNames(self._given_names, (), is_table=False)  # notes the names that any row has used
+        self._seen = SeenIds()
 
     def rows(self) -> Iterator[Row]:
         """An empty source is refused, as a failed step earlier in a pipe leaves one."""
-        chunks = unpacked_chunks(self.source, "requests", self._roles, parse_exactly, 1)
-        first = next(chunks, None)
+        rows = self._rows.rows(parse_exactly)
+        first = next(rows, None)
         if first is None:
-            raise ClefError("there are no requests.", source_name(self.source, "requests"))
-        return chain.from_iterable(chunk.rows() for chunk in chain([first], chunks))
+            raise ClefError("there are no requests.", self._rows.name)
+        return chain([first], rows)
 
     def check(self) -> None:
         """Read every row now, if the source can be read again."""
-        if regular_file(self.source) or is_folder(self.source) or isinstance(self.source, list | tuple | dict):
+        if can_be_read_again(self.source):
             for row in self.rows():
                 self.read(row)
-            self._check_used(Frame([row.fields(parse_exactly)]))
+            self._check_names_used(row.fields(parse_exactly))
 
     def read(self, row: Row) -> Request:
         identifier = None
         try:
-            frame = Frame([row.fields(parse_exactly)], is_table=row.unit == TABLE_ROW)
-            self._unseen -= {role for role in self._unseen if self._roles.has(frame, role)}
-            if frame.is_table:  # each of its rows has every column
-                self._check_used(frame)
-            identifier = self._identify(row, frame)
+            fields = row.fields(parse_exactly)
+            # Each row may have its own questions, and with them its own columns of labels.
+            known = KnownNames()
+            names = FieldNames(self._given_names, known.questions, row.is_table, usual_too=False)
+            named = names.renamer(("id", "state", "questions"))(fields)
+            if row.is_table:  # each of its rows has every column, so a wrong name need not wait for the last
+                self._check_columns(fields, names)
+            identifier = _identify(row, named, names)
             self._seen.add(identifier, row)
-            return self._request(identifier, frame)
+            request = self._request(identifier, fields, named, names, known)
         except ClefError as error:
             raise error.at(*record_place(row, identifier)) from None
+        for role, used in names.used.items():
+            self._all_names.used[role] |= used
+        return request
 
-    def _check_used(self, frame: Frame) -> None:
-        used = {role: name for role, name in self._roles.chosen.items() if role not in self._unseen}
-        check_used(self._roles.named, [Roles({}, used)], field_names(frame))
+    def _check_columns(self, fields: Fields, names: FieldNames) -> None:
+        required = {role: given for role, given in self._given_names.items() if role in ("id", "state")}
+        hints.check_names_used(required, [names], [fields])
 
-    def _identify(self, row: Row, frame: Frame) -> RecordId:
-        [given] = self._roles.ids(frame, None if row.key is None else [row.key]) or [None]
-        if (
-            given is None
-            and (names := self._roles.names(frame, "id"))
-            and (frame.is_table or "id" in self._roles.named)
-        ):
-            raise ClefError(f"its id, {show(names[0])}, is missing.")
-        return row.number if given is None else given
+    def _check_names_used(self, sample: Fields) -> None:
+        self._all_names.used["rows"] |= self._rows.rows_names_used
+        hints.check_names_used(self._given_names, [self._all_names], [sample])
 
-    def _request(self, identifier: RecordId, frame: Frame) -> Request:
-        [own] = frame.column("questions") or [None]
-        if own is not None or "state" not in self._roles.named:  # else the user has said what the model is to see
-            _refuse_media(frame.rows[0])
-        if own is not None:
-            frame.read.add("model")  # in a request's body it names the server's model, and is not the user's own
-        state, listed = self._state(frame), self._listed(own)
+    def _request(
+        self, identifier: RecordId, fields: Fields, named: Named, names: FieldNames, known: KnownNames
+    ) -> Request:
+        own_questions = named.get("questions")
+        if own_questions is not None or "state" not in self._given_names:  # else the user has said what is to be seen
+            _refuse_media(fields)
+        state, listed = _state(fields, named, names), self._listed(own_questions)
         check_limit(len(listed), MAX_QUESTIONS, "questions")
-        self._known.questions, self._labels.by_column = set(listed), own is None or frame.is_table
-        frame = replace(frame, rows=[{**frame.rows[0], "questions": listed}])
-        [labels], definitions, unsaid = self._labels(frame)
-        if not labels or not definitions or not definitions[0]:
+        known.questions.update(listed)
+        named_labels = {**names.label_renamer(by_column=True)(fields), "questions": listed}
+        labels, has_label_field = LabelReader(names, known).read_row(named_labels, LogRow(self._rows.name))
+        if not labels:
             raise ClefError("the request has no questions.")
         questions: list[Asked] = []
         targets: dict[str, dict[str, Any]] = {}
-        for key, definition in definitions[0].items():
+        for key, label in labels.items():
+            assert key is not None
             with at(f"question {show(key)}"):
-                questions.append(_asked(key, definition, decoded(listed[key], parse_exactly)))
-                _add_label(targets, questions[-1], labels[key])
+                questions.append(_asked(key, label.definition, decoded(listed[key], parse_exactly)))
+                _add_label(targets, questions[-1], label.value)
         check_limit(sum(len(asked.question.options) for asked in questions), MAX_OPTIONS, "options")
-        [category] = categories(frame, self._roles, self._known) or [None]
+        category = read_category(named_labels.get("category"), names.is_table)
         carried: dict[str, Any] = {} if category is None else {"category": category}
-        carried |= targets if targets or unsaid else {"expected": None}  # null says "no label, on purpose"
-        return Request(identifier, state, questions, carried | _own_fields(frame))
-
-    def _state(self, frame: Frame) -> Any:
-        [key] = self._roles.names(frame, "state") or ["state"]
-        if not frame.has(key)[0]:
-            if {"hidden", "questions"} <= frame.names:
-                raise ClefError("a request needs a 'state'. This looks like a record, which `clef score` reads.")
-            raise ClefError(f"a request needs a {show(key)}. {advice(frame, Roles({}), 'state')}")
-        [state] = frame.get(key) or [None]
-        if state is None and frame.is_table:
-            raise ClefError(f"its state, {show(key)}, is empty.")
-        check_writable(state, "the state")
-        return state
+        carried |= {"expected": None} if has_label_field and not targets else targets  # null: no label, on purpose
+        read = {key for key, role in names.columns.items() if role != "truth"}
+        if own_questions is not None:
+            read.add("model")  # in a request's body it names the server's model, and is not the user's own
+        return Request(identifier, state, questions, carried | _own_fields(fields, read))
 
     def _listed(self, own: Any) -> dict[str, Any]:
         """The row's questions by id, as a request has them."""
@@ -151,6 +136,30 @@ class RequestReader:
             wanted = self._catalog.definitions if own is None else [key for key in listed if listed[key] == {}]
             listed |= {key: self._catalog.given_for(key) for key in wanted}
         return listed
+
+
+def _identify(row: Row, named: Named, names: FieldNames) -> RecordId:
+    """A row that has no id goes by its number, unless its id is only missing."""
+    identifier = read_id(named, row.key, names)
+    if identifier is not None:
+        return identifier
+    expected = names.given.get("id") or (list(names.used["id"]) if row.is_table else [])
+    if any(expected):
+        raise ClefError(f"its id, {show(expected[0])}, is missing.")
+    return row.number
+
+
+def _state(fields: Fields, named: Named, names: FieldNames) -> Any:
+    key = names.given.get("state", ["state"])[0]
+    if "state" not in named:
+        if "hidden" in fields and "questions" in fields:
+            raise ClefError("a request needs a 'state'. This looks like a record, which `clef score` reads.")
+        hint = hints.describe_fields([fields], names.is_table, ["state", "rows"])
+        raise ClefError(f"a request needs a {show(key)}. {hint}")
+    if named["state"] is None and names.is_table:
+        raise ClefError(f"its state, {show(key)}, is empty.")
+    check_writable(named["state"], "the state")
+    return named["state"]
 
 
 def _refuse_media(fields: Fields) -> None:
@@ -185,7 +194,7 @@ def _descriptions(question: Question, criteria: Any) -> dict[str, Any]:
 
 def _add_label(targets: dict[str, dict[str, Any]], asked: Asked, label: Any) -> None:
     question = asked.question
-    target = resolver(question, asked.levels)(label)
+    target = target_resolver(question, asked.levels).target(label)
     if isinstance(target, int):
         text = question.options[target]
         is_ambiguous = asked.levels != question.options and text in map(loose, asked.levels)  # levels "1" to "5"
@@ -195,11 +204,11 @@ def _add_label(targets: dict[str, dict[str, Any]], asked: Asked, label: Any) -> 
         targets.setdefault("gold", {})[question.id] = {"probabilities": weights}
 
 
-def _own_fields(frame: Frame) -> dict[str, Any]:
+def _own_fields(fields: Fields, read: set[str]) -> dict[str, Any]:
     """The fields that played no role. One with a name that clef uses becomes own_NAME."""
-    fields, own = frame.rows[0], {}
+    own = {}
     for key, value in fields.items():
-        if key in frame.read:
+        if key in read:
             continue
         free = as_text(key) or ""
         while free in _CLASHING or (free != key and free in fields):

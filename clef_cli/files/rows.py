@@ -9,39 +9,20 @@ from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, at, os_errors, printable, show
 from clef_cli.files import spreadsheets
-from clef_cli.files.json_text import LFS_POINTER, Parser, check_writable, parse, parse_exactly, parse_quickly
+from clef_cli.files.json_text import Parser, check_writable, parse, parse_quickly
 from clef_cli.files.sources import (
     AS_LINES,
     MAX_BYTES,
     OVER_THE_LIMIT,
-    STDIN,
     Fields,
     PathLike,
     Piece,
     Source,
-    check_path,
     is_folder,
-    names_descriptor,
     open_source,
     read_pieces,
-    regular_file,
     source_name,
 )
-
-__all__ = [
-    "LFS_POINTER",
-    "STDIN",
-    "Fields",
-    "Parser",
-    "PathLike",
-    "Source",
-    "check_path",
-    "names_descriptor",
-    "parse",
-    "parse_exactly",
-    "regular_file",
-    "source_name",
-]
 
 TABLE_ROW = "row"  # the unit of a spreadsheet, in which every value is text
 
@@ -56,6 +37,11 @@ class Row(NamedTuple):
     key: str | None = None  # the id that a folder, or an object keyed by id, gives it
 
     @property
+    def is_table(self) -> bool:
+        """Whether it is a spreadsheet's row, in which every value is text."""
+        return self.unit == TABLE_ROW
+
+    @property
     def place(self) -> tuple[str, str]:
         return self.source, f"file {self.key}.json" if self.unit == "file" else f"{self.unit} {self.number}"
 
@@ -65,8 +51,15 @@ class Row(NamedTuple):
             return value
         raise ClefError(f"expected a JSON object, found {show(value)}.")
 
+    def parsed(self, parser: Parser = parse) -> "Row":
+        """The same row with its fields as its content."""
+        try:
+            return Row(self.source, self.unit, self.number, self.fields(parser), self.key)
+        except ClefError as error:
+            raise error.at(*self.place) from None
 
-class Chunk(NamedTuple):
+
+class Batch(NamedTuple):
     """Consecutive rows, which are parsed together for speed."""
 
     source: str
@@ -78,40 +71,37 @@ class Chunk(NamedTuple):
     def rows(self) -> Iterator[Row]:
         return map(Row, repeat(self.source), repeat(self.unit), self.numbers, self.contents, self.keys or repeat(None))
 
-    def fields(self, parser: Parser = parse) -> Sequence[Fields]:
+    def parsed(self) -> "Batch":
+        """The same rows with their fields as their contents."""
         if self.unit == TABLE_ROW:
-            return self.contents
-        values = parse_quickly(self.contents) if self.unit == "line" and parser is parse else self.contents
-        if values is not None and set(map(type, values)) == {dict}:
-            return values
-        parsed = []
-        for row in self.rows():
-            try:
-                parsed.append(row.fields(parser))
-            except ClefError as error:
-                raise error.at(*row.place) from None
-        return parsed
+            return self
+        values = parse_quickly(self.contents) if self.unit == "line" else self.contents
+        if values is None or set(map(type, values)) != {dict}:
+            values = [row.parsed().content for row in self.rows()]
+        return self._replace(contents=values)
 
 
 def read_rows(source: Source, role: str, parser: Parser = parse) -> Iterator[Row]:
     """The rows one by one, each as soon as it arrives. `role` names a source that has no name."""
-    for chunk in read_chunks(source, role, parser):
-        yield from chunk.rows()
+    for batch in read_batches(source, role, parser):
+        yield from batch.rows()
 
 
-def read_chunks(
+def read_batches(
     source: Source, role: str, parser: Parser = parse, *, size: int = 1, piped_tables: bool = False
-) -> Iterator[Chunk]:
+) -> Iterator[Batch]:
     """The rows, `size` at a time; lines come as many as have arrived.
 
     A spreadsheet is known by its suffix or, with `piped_tables`, by a first line that is not JSON.
     """
     name = source_name(source, role)
-    if not isinstance(source, str | os.PathLike):
+    if isinstance(source, spreadsheets.Table):
+        yield Batch(name, TABLE_ROW, range(1, len(source) + 1), source)
+    elif not isinstance(source, str | os.PathLike):
         if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
             raise ClefError(f"expected a path or a list of dicts, found a {type(source).__name__}.", name)
         items = _records(source) if hasattr(source, "iloc") and hasattr(source, "columns") else source
-        yield from chunked(name, "item", zip(count(1), items), size)
+        yield from _batched(name, "item", zip(count(1), items), size)
     elif is_folder(source):
         with os_errors("read", name):
             yield from _folder(Path(source), name, size)
@@ -133,11 +123,11 @@ def read_object(source: PathLike | Fields, role: str, parser: Parser = parse) ->
     return fields
 
 
-def chunked(name: str, unit: str, rows: Iterator[tuple[Any, ...]], size: int) -> Iterator[Chunk]:
-    """Chunks from rows that are a number and a content, and maybe a key."""
+def _batched(name: str, unit: str, rows: Iterator[tuple[Any, ...]], size: int) -> Iterator[Batch]:
+    """Batches from rows that are a number and a content, and maybe a key."""
     while some := list(islice(rows, size)):
         numbers, contents, *keys = zip(*some, strict=True)
-        yield Chunk(name, unit, numbers, contents, *keys)
+        yield Batch(name, unit, numbers, contents, *keys)
 
 
 def _records(frame: Any) -> Iterable[Fields]:
@@ -148,13 +138,13 @@ def _records(frame: Any) -> Iterable[Fields]:
     return records
 
 
-def _folder(folder: Path, name: str, size: int) -> Iterator[Chunk]:
+def _folder(folder: Path, name: str, size: int) -> Iterator[Batch]:
     paths = [path for path in folder.iterdir() if path.suffix == ".json" and not path.name.startswith(".")]
     if not paths:
         raise ClefError("it is a folder with no .json file. Name a file in it, or a folder with a file a record.", name)
     paths.sort(key=lambda path: (len(path.name), path.name))  # 2.json comes before 10.json
     texts = (_whole(path, printable(str(path))) for path in paths)
-    return chunked(name, "file", zip(count(1), texts, (printable(path.stem) for path in paths)), size)
+    return _batched(name, "file", zip(count(1), texts, (printable(path.stem) for path in paths)), size)
 
 
 def _whole(path: PathLike, name: str) -> bytes:
@@ -168,7 +158,7 @@ def _whole(path: PathLike, name: str) -> bytes:
 
 def _file(
     pieces: Iterator[Piece], name: str, suffix: str, parser: Parser, size: int, piped_tables: bool
-) -> Iterator[Chunk]:
+) -> Iterator[Batch]:
     start = next(((number, text) for number, text in pieces if text.removeprefix(codecs.BOM_UTF8).strip()), None)
     if start is None:
         return
@@ -176,12 +166,12 @@ def _file(
     pieces = chain([start], pieces)
     unnamed = piped_tables and not suffix.startswith(".json")
     if suffix in spreadsheets.SUFFIXES or (unnamed and _is_header(first)):
-        yield from (Chunk(name, TABLE_ROW, *rows) for rows in spreadsheets.read_cells(pieces, size))
+        yield from (Batch(name, TABLE_ROW, *rows) for rows in spreadsheets.read_cells(pieces, size))
     elif first.startswith(b"[") or first == b"{" or (suffix == ".json" and first.endswith((b",", b"[", b"{"))):
         value = parser(_document(pieces, start[0]))
-        yield from chunked(name, "item", enumerate(value if isinstance(value, list) else [value], 1), size)
+        yield from _batched(name, "item", enumerate(value if isinstance(value, list) else [value], 1), size)
     else:
-        yield from filter(lambda chunk: chunk.contents, (_lines(name, *piece) for piece in pieces))
+        yield from filter(lambda batch: batch.contents, (_lines(name, *piece) for piece in pieces))
 
 
 def _is_header(line: bytes) -> bool:
@@ -197,9 +187,9 @@ def _document(pieces: Iterator[Piece], first_line: int) -> bytes:
     return bytes(text)
 
 
-def _lines(name: str, first: int, text: bytes) -> Chunk:
+def _lines(name: str, first: int, text: bytes) -> Batch:
     lines = text.split(b"\n")
     if not text.isascii():  # any line may start with a mark, as files get concatenated
         lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]
     lines = list(map(bytes.strip, lines))
-    return Chunk(name, "line", list(compress(count(first), lines)), list(filter(None, lines)))
+    return Batch(name, "line", list(compress(count(first), lines)), list(filter(None, lines)))

@@ -23,7 +23,7 @@ OVER_THE_LIMIT = f"is over the limit of {MAX_BYTES >> 20} MiB"
 AS_LINES = "Save it as JSON Lines, one object a line; for an array, `jq -c '.[]'` does that."
 
 _SHORT_BYTES = 2048
-_PIECE_BYTES = 1 << 17  # small enough that its rows stay in the processor's cache while their fields are read
+_PIECE_BYTES = 1 << 14  # small enough that its rows stay in the processor's cache while their fields are read
 
 
 def check_path(path: Any, what: str) -> PathLike:
@@ -49,6 +49,11 @@ def regular_file(source: object) -> Path | None:
 
 def is_folder(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and source != STDIN and os.path.isdir(source)  # noqa: PTH112
+
+
+def can_be_read_again(source: object) -> bool:
+    """Whether a source is a file, a folder or a Python collection, and not a pipe or a generator."""
+    return bool(regular_file(source)) or is_folder(source) or isinstance(source, list | tuple | dict)
 
 
 def names_descriptor(path: PathLike) -> bool:

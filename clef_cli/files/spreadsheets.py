@@ -16,7 +16,7 @@ SUFFIXES = (".csv", ".tsv")
 DELIMITERS = "\t;,|"  # a tie goes to the one least likely to be part of a column's name
 
 
-class TableChunk(Sequence[Fields]):
+class Table(Sequence[Fields]):
     """Some rows of a table, kept as columns. An empty cell is None."""
 
     def __init__(self, header: list[str], columns: Sequence[list[Any]]) -> None:
@@ -33,8 +33,12 @@ class TableChunk(Sequence[Fields]):
     def __getitem__(self, index: Any) -> Any:
         return {name: cells[index] for name, cells in self.columns.items()}
 
+    def __iter__(self) -> Iterator[Fields]:
+        rows = zip(*self.columns.values(), strict=True)
+        return map(dict, map(zip, repeat(list(self.columns)), rows))
 
-def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], TableChunk]]:
+
+def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], Table]]:
     """`size` rows at a time, with the numbers that a spreadsheet shows for them."""
     csv.field_size_limit(MAX_BYTES)
     lines = chain.from_iterable(map(_lines, pieces))
@@ -50,7 +54,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
         spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # typed as "id, text, label"
         while some := list(islice(lines, size)):
             if not spaced and (columns := _plain_columns(some, header, delimiter)):
-                yield range(done + 1, done + 1 + len(some)), TableChunk(header, columns)
+                yield range(done + 1, done + 1 + len(some)), Table(header, columns)
                 done += len(some)
                 continue
             # A quoted cell may run on into further lines.
@@ -59,7 +63,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
             numbers, kept = _data_rows(header, rows, done + 1)
             done, rows = done + len(rows), []
             if kept:
-                yield numbers, TableChunk(header, [*map(list, zip(*kept, strict=True))])
+                yield numbers, Table(header, [*map(list, zip(*kept, strict=True))])
     except csv.Error as error:  # `rows` holds those before it
         raise ClefError(f"invalid CSV: {error}. Is a quote out of place?", f"row {done + len(rows) + 1}") from None
 

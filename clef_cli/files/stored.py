@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, os_errors
-from clef_cli.files.rows import LFS_POINTER
+from clef_cli.files.json_text import LFS_POINTER
 
 BFLOAT16 = np.dtype("<u2")  # NumPy has no bfloat16, so here an unsigned integer stands for its bits
 BYTE = np.dtype("u1")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from clef_cli.errors import ClefError, os_errors
-from clef_cli.files.rows import STDIN, PathLike, check_path, names_descriptor
+from clef_cli.files.sources import STDIN, PathLike, check_path, names_descriptor
 
 _DATA_SUFFIXES = (".npy", ".npz", ".safetensors")
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)  # what flock says on some NFS mounts

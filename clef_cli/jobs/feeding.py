@@ -9,7 +9,8 @@ from itertools import chain
 from queue import Empty, Queue
 
 from clef_cli.errors import ClefError
-from clef_cli.files.rows import STDIN, Row, Source, source_name
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import STDIN, Source, source_name
 
 Bursts = Iterator[Iterator[Row]]
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypedDict
 import orjson
 
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.rows import Fields, Row
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import Fields
 from clef_cli.schema.fields import RecordId, record_place
 
 Stamps = tuple[tuple[str, str], ...]  # the path of each file that a result depends on, and its `stamp_of`

@@ -22,6 +22,7 @@ _METHODS = {"none": "none", "type": "its type's", "temperature": "its own", "bia
 def describe_calibration(result: CalibrationResult, view: View) -> Document:
     before, after = result["before"], result["after"]
     blocks: list[Block] = [parts.summary(before["n_questions"], before["skipped"], result["signature"])]
+    blocks += parts.ledger(result["ledger"])
     blocks += parts.cautions(before)
     if result["copies"]:
         blocks.append(Note(f"Copies of other records count once with them: {count(result['copies'], 'record')}."))

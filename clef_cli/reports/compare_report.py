@@ -25,6 +25,7 @@ def describe_comparison(result: Comparison, view: View) -> Document:
     by, in_full = [grouping(name) for name in result["by"]], len(runs) == 1 or view.details
     blocks: list[Block] = [note for run in runs for note in _token_mismatches(base, run)]
     blocks.append(parts.summary(result["n_questions"], result["skipped"], result["signature"]))
+    blocks += [note for run in every for note in parts.ledger(run["ledger"], run["name"])]
     blocks += [note for run in every for note in parts.cautions(run, run["name"])]
     blocks += parts.fitted_labels(any(run["report"]["fitted_labels"] for run in every if "report" in run))
 

@@ -16,6 +16,7 @@ from clef_cli.schema.fields import loose
 def describe_evaluation(result: Evaluation, view: View) -> Document:
     blocks: list[Block] = [
         parts.summary(result["n_questions"], result["skipped"], result["signature"]),
+        *parts.ledger(result["ledger"]),
         *parts.cautions(result),
         *parts.fitted_labels(result["fitted_labels"]),
         *_lookalikes(result["by_category"]),

@@ -6,11 +6,12 @@ from heapq import nlargest
 from itertools import chain, compress, islice
 from typing import TypeVar
 
-from clef_cli.errors import count
+from clef_cli.errors import count, option
 from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
 from clef_cli.evaluation.metrics.gates import Verdict
 from clef_cli.evaluation.metrics.grading import Cautions, Signature
 from clef_cli.reports.document import Block, Check, Document, Line, Note, Table, View, number
+from clef_cli.schema.answers import Counts
 
 Item = TypeVar("Item")
 
@@ -18,7 +19,7 @@ SHOWN = 20
 _IN_VERDICT = 3
 _SKIPPED = {
     "unlabeled": "without a label",
-    "unpredicted": "labelled but not predicted",
+    "unpredicted": "without a prediction",
     "unmatched": "not in every run",
 }
 
@@ -78,6 +79,20 @@ def cautions(run: Cautions, name: str = "") -> list[Note]:
     ]
     texts += [f"{count(n, noun)} {what}" for n, noun, what in counted if n]
     return [Note(f"{name}: {text}" if name else text, "bad") for text in texts]
+
+
+def ledger(counts: Counts, name: str = "") -> list[Note]:
+    """What became of the answers and labels that neither count nor are listed as skipped."""
+    answers, labels = counts["answers"], counts["labels"]
+    texts = []
+    if answers["filtered"]:
+        also = f" and {count(labels['filtered'], 'label')}" if labels["filtered"] else ""
+        texts.append(f"{option('where')} left out {count(answers['filtered'], 'answer')}{also}.")
+    if answers["failed"]:
+        texts.append(f"{count(answers['failed'], 'answer')} failed.")
+    if answers["replaced"]:
+        texts.append(f"{count(answers['replaced'], 'failed answer')} had a retry that succeeded.")
+    return [Note((f"{name}: " if name else "") + " ".join(texts))] if texts else []
 
 
 def fitted_labels(fitted: bool) -> list[Note]:

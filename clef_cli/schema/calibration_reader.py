@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_args
 
 from clef_cli.errors import ClefError, at, show, show_all
-from clef_cli.files.rows import Fields, PathLike, read_object, source_name
+from clef_cli.files.rows import read_object
+from clef_cli.files.sources import Fields, PathLike, source_name
 from clef_cli.schema.calibration import DEFAULT_FLOOR, FORMAT, VERSION, Calibration, FittedOn, Input, Scaling
 from clef_cli.schema.fields import is_number, mapping
 from clef_cli.schema.provenance import Origin

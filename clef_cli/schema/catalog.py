@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, at, option, show, show_all, suggest
-from clef_cli.files.json_text import check_writable
-from clef_cli.files.rows import Fields, PathLike, parse_exactly, read_object, source_name
+from clef_cli.files.json_text import check_writable, parse_exactly
+from clef_cli.files.rows import read_object
+from clef_cli.files.sources import Fields, PathLike, source_name
 from clef_cli.schema.fields import decoded, loose, mapping, plain
 from clef_cli.schema.questions import (
     NOUL_OPTIONS,
@@ -19,8 +21,12 @@ from clef_cli.schema.questions import (
 )
 
 
-class Definition(NamedTuple):
-    """What a row or a catalog says about a question. Any part may be missing."""
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """What a row or a catalog says about a question. Any part may be missing.
+
+    Definitions are compared by identity, which is quick however many options they have.
+    """
 
     type: str | None = None
     options: tuple[str, ...] | None = None
@@ -29,10 +35,11 @@ class Definition(NamedTuple):
     def check(self, question: Question) -> None:
         """Refuse a predicted question that is not the one defined."""
         if self.type not in (None, question.type):
-            raise ClefError(f"it is a {self.type} question here, but a {question.type} question in the predictions.")
+            raise ClefError(f"it is defined as a {self.type}, but is a {question.type} question in the predictions.")
         if self.options is not None and set(self.options) != set(question.options):
             raise ClefError(
-                f"its options are {show_all(self.options)} here, but {show_all(question.options)} in the predictions."
+                f"its options are defined as {show_all(self.options)}, but are {show_all(question.options)} in the "
+                "predictions."
             )
 
     def levels_with(self, legend: tuple[str, ...]) -> tuple[str, ...]:
@@ -49,42 +56,48 @@ UNDEFINED = Definition()
 
 
 class DefinitionReader:
-    """Reads `questions` fields. Most repeat the same definitions, so each question's latest is remembered."""
+    """Reads `questions` fields. Most repeat the same definitions, so those are remembered."""
 
     def __init__(self) -> None:
-        self._latest: dict[str, tuple[Any, Definition]] = {}
+        self._latest: dict[Any, tuple[Fields, Definition]] = {}  # by question id, as it was written and as it was read
+        self._remembered: dict[tuple[Any, ...], Definition] = {}  # by type and criteria
 
     def __call__(self, listed: Any) -> tuple[Definitions, dict[str, Any]]:
         """The definitions, and the labels inside them, null ones included."""
         definitions, labels = {}, {}
         for key, given in (listed if type(listed) is dict else by_id(listed)).items():
-            if given is None:  # a data set's column that this row doesn't use
-                continue
-            identifier = key if type(key) is str else name(key, "a question id")
-            try:
-                given = given if type(given) is dict else mapping(decoded(given), "a question")
-                definitions[identifier] = self._definition(identifier, given.get("type"), given.get("criteria"))
-                if "label" in given:
-                    labels[identifier] = given["label"]
-                elif "Label" in given:
-                    raise ClefError("it has 'Label' for 'label'.")
-            except ClefError as error:
-                raise error.at(f"question {show(key)}") from None
+            latest = self._latest.get(key)
+            if latest is not None and latest[0] == given:
+                definitions[key] = latest[1]
+            elif given is not None:  # a data set has null in a column that this row doesn't use
+                identifier = name(key, "a question id")
+                try:
+                    given = given if type(given) is dict else mapping(decoded(given), "a question")
+                    definitions[identifier] = self._definition(key, given)
+                    if "label" in given:
+                        labels[identifier] = given["label"]
+                    elif "Label" in given:
+                        raise ClefError("it has 'Label' for 'label'.")
+                except ClefError as error:
+                    raise error.at(f"question {show(key)}") from None
         return definitions, labels
 
-    def _definition(self, identifier: str, type_: Any, criteria: Any) -> Definition:
+    def _definition(self, key: Any, given: Fields) -> Definition:
+        type_, criteria = given.get("type"), given.get("criteria")
         if type_ is None and criteria is None:
             return UNDEFINED
+        type_ = type_name(type_)
         if type(criteria) not in (list, dict, type(None)):
             criteria = decoded(plain(criteria))
-        key = type_, type(criteria), tuple(criteria) if isinstance(criteria, list | dict) else criteria
-        latest = self._latest.get(identifier)
-        if latest is not None and latest[0] == key:
-            return latest[1]
-        definition = _define(identifier, type_name(type_), criteria)
-        if type_ == "noul" or all(type(part) is str for part in criteria or ()):  # else 1 would pass for true
-            self._latest[identifier] = key, definition
-        return definition
+        parts = tuple(criteria) if isinstance(criteria, list | dict) else ()
+        if not all(type(part) is str for part in parts) or not (parts or criteria is None):
+            return _define(type_, criteria)  # only text is remembered, since 1 == True
+        signature = type_, type(criteria), parts
+        if signature not in self._remembered:
+            self._remembered[signature] = _define(type_, criteria)
+        if type(key) is str and "label" not in given and criteria is given.get("criteria"):
+            self._latest[key] = given, self._remembered[signature]
+        return self._remembered[signature]
 
 
 class QuestionCatalog(NamedTuple):
@@ -141,7 +154,7 @@ def _gist(level: str) -> str | None:
     return None if level.startswith(("{", "[")) else loose(level)
 
 
-def _define(identifier: str, type_: str, criteria: Any) -> Definition:
+def _define(type_: str, criteria: Any) -> Definition:
     if type_ == "noul":
         return Definition(type_, NOUL_OPTIONS)
     if criteria is None:
@@ -150,7 +163,7 @@ def _define(identifier: str, type_: str, criteria: Any) -> Definition:
         numbers, texts = default_options(type_, len(criteria)), level_texts(criteria)
         return Definition(type_, numbers, () if texts == numbers else texts)
     if type_ == "choice" and isinstance(criteria, list | Mapping):
-        return Definition(type_, Question.checked(identifier, type_, criteria).options)
+        return Definition(type_, Question.checked("", type_, criteria).options)
     shape = "a list of levels, lowest first" if type_ == "score" else "a list of option ids, or an object keyed by them"
     raise ClefError(f"a {type_} question's 'criteria' must be {shape}; found {show(criteria)}.")
 

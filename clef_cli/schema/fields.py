@@ -7,9 +7,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields, Parser, Row, parse
+from clef_cli.files.json_text import Parser, parse
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import Fields
 
 RecordId = str | int
+
+LABEL_FIELDS = ("expected", "labels", "gold")  # the usual names of a row's labels by question
 
 
 def pick(fields: Fields, *spellings: str) -> Any:
@@ -101,9 +105,9 @@ def is_number(value: Any) -> bool:
 
 def is_blank(value: Any) -> bool:
     """Whether `value` is one of the ways in which files and data frames write "nothing"."""
-    if isinstance(value, str):
-        return value.strip() in ("", "NaN", "nan")
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str) and value.strip() in ("", "NaN", "nan"))
 
 
 def is_whole(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 
 FINGERPRINT_PREFIX = "sha256:"
 

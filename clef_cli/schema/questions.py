@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show, show_all
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.schema.fields import checked_text, is_number, pick
 
 TYPES = ("choice", "score", "noul")  # in the order of reports

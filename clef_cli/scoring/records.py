@@ -14,13 +14,13 @@ from clef_cli.choices import HalfFloat, Padding
 from clef_cli.errors import ClefError, option, show
 from clef_cli.files.archives import Member
 from clef_cli.files.arrays import Matrix, held_matrix, open_matrices
-from clef_cli.files.rows import Fields, Row, check_path
+from clef_cli.files.rows import Row
+from clef_cli.files.sources import Fields, check_path
 from clef_cli.forward.inputs import Floats, Ints
 from clef_cli.jobs.job import Stamps
-from clef_cli.schema.fields import RecordId, is_whole, record_id
+from clef_cli.schema.fields import LABEL_FIELDS, RecordId, is_whole, record_id
 from clef_cli.schema.provenance import Provenance
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
-from clef_cli.schema.roles import ROLES
 from clef_cli.scoring.spans import Schema, read_schema
 from clef_cli.scoring.token_ids import check_option_tokens, read_token_ids, refuse_too_many_ids, unpadded_length
 
@@ -177,7 +177,7 @@ def identify(fields: Fields) -> RecordId:
             )
         if questions is None and "answers" in fields:
             raise ClefError("this is a prediction, not a record. `clef eval` and `clef compare` read predictions.")
-        if questions is None and fields.keys() & set(ROLES["label"]):
+        if questions is None and fields.keys() & set(LABEL_FIELDS):
             raise ClefError("these are labels, not a record. `clef eval` reads them, after the predictions.")
     if (identifier := record_id(fields)) is None:
         raise ClefError("the record has no 'id'.")

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.schema.catalog import level_texts
 from clef_cli.schema.fields import is_whole, mapping, pick, plain
 from clef_cli.schema.questions import (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.rows import Fields
+from clef_cli.files.sources import Fields
 from clef_cli.forward.inputs import Ints
 from clef_cli.schema.fields import is_whole, pick, plain
 from clef_cli.schema.questions import MAX_TOKENS, check_limit

@@ -168,7 +168,8 @@ def test_a_cut_needs_the_probability_of_true():
 def test_probabilities_that_no_temperature_explains_get_no_guarantee():
     predictions, labels = logged(40, q=distorted(2))
     for answer in (row["answers"]["q"] for row in predictions):
-        answer["probabilities"] = {"true": 0.9, "false": 0.1}
+        top, other = sorted(answer["logits"], key=answer["logits"].get, reverse=True)
+        answer["probabilities"] = {top: 0.9, other: 0.1}
     assert clef_cli.calibrate(predictions, labels)["calibration"]["questions"] == {}
     with pytest.raises(clef_cli.ClefError, match="not the softmax of the logits"):
         clef_cli.calibrate(predictions, labels, target_accuracy=0.6)
@@ -186,9 +187,11 @@ def test_calibrated_predictions_take_no_second_calibration():
 
 
 def test_a_calibration_replaces_stored_abstentions_and_decisions():
-    rows = single_question((noul(0.9, abstained=True, decision=False), True))
-    assert measured(*rows, VERSION_1 | {"thresholds": None})["accuracy"] == 1
-    assert clef_cli.calibrate(*rows)["before"]["overall"]["accuracy"] == 1
+    rows, named = single_question((noul(0.9, abstained=True, decision=False), True)), {"decision": "decision"}
+    assert clef_cli.evaluate(*rows, field=named, abstain=0)["overall"]["accuracy"] == 0
+    calibrated = clef_cli.evaluate(*rows, field=named, calibration=VERSION_1 | {"thresholds": None})
+    assert calibrated["overall"]["accuracy"] == 1
+    assert clef_cli.calibrate(*rows, field=named)["before"]["overall"]["accuracy"] == 1
 
 
 def test_a_threshold_and_a_cut_take_their_own_value():

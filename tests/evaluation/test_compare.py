@@ -236,7 +236,7 @@ def test_top_choices_have_flips_but_no_shifts():
 
 def test_a_changed_decision_is_a_flip():
     base, new = (single_question((noul(0.2, decision=decision), None))[0] for decision in (True, False))
-    assert against(base, new)["flips"] == 1
+    assert against(base, new, field={"decision": "decision"})["flips"] == 1
 
 
 def test_several_runs_are_ranked_best_first(tmp_path):

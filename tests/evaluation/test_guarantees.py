@@ -8,8 +8,8 @@ import pytest
 import clef_cli
 from clef_cli.evaluation.calibration.applying import calibrated_answers
 from clef_cli.evaluation.calibration.guarantees import Ranking
-from clef_cli.evaluation.reading.loader import read_labelled
-from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.logs.load import read_labelled
+from clef_cli.logs.settings import ReadSettings
 from clef_cli.schema.calibration_reader import read_calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import assert_mentions, clef, refusal
@@ -206,7 +206,7 @@ def test_a_missing_prediction_is_never_decided_true():
     predictions, labels = single_question(*[(noul(0.2), True)] * 100)
     result = clef_cli.calibrate(predictions[:99], labels, missing="wrong", target_recall={"q": 0.9})
     file = result["calibration"] | {"cuts": {"q": 0}}
-    answers, _ = read_labelled(predictions[:99], labels, Reading(missing="wrong"))
+    answers, _ = read_labelled(predictions[:99], labels, ReadSettings(missing="wrong"))
     decided = calibrated_answers(answers, read_calibration(file))
     assert (decided.decision == -1).tolist() == answers.failed.tolist()
     assert result["cuts"]["q"]["recall"] == 0.99

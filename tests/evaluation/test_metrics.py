@@ -189,7 +189,8 @@ def test_a_missing_prediction_costs_accuracy_and_recall_and_nothing_else():
 
 def test_a_decision_counts_for_accuracy_precision_and_recall_but_not_for_ece():
     pairs = (0.2, True, True), (0.05, False, False), (0.3, True, False), (0.4, True, True)
-    report = clef_cli.evaluate(*single_question(*((noul(p, decision=d), t) for p, d, t in pairs)), details=True)
+    decided = single_question(*((noul(p, decision=d), t) for p, d, t in pairs))
+    report = clef_cli.evaluate(*decided, field={"decision": "decision"}, details=True)
     plain = clef_cli.evaluate(*single_question(*((noul(p), t) for p, _, t in pairs)))
     assert report["overall"] == pytest.approx(plain["overall"] | {"accuracy": 0.75})
     assert report["by_option"]["q"]["true"] == pytest.approx({"n": 2, "precision": 2 / 3, "recall": 1, "f1": 0.8})

@@ -60,7 +60,7 @@ def test_a_spreadsheet_asks_the_catalogs_questions_and_carries_its_other_columns
 
 
 def test_a_spreadsheets_mistakes_are_named(tickets):
-    assert_mentions(refusal(tickets, CATALOG), "row 2", "'Text'", "field={'state': 'Text'}")
+    assert_mentions(refusal(tickets, CATALOG), "row 2", "'Text'", "field={'state': 'NAME'}")
     assert "questions=" in refusal(tickets, field={"state": "text"})
     assert "Did you mean 'Text'" in refusal(tickets, CATALOG, {"state": "Texts"})
     assert "was not used" in refusal(tickets, CATALOG, {"state": ["Text", "plan"]})
@@ -75,7 +75,7 @@ def test_a_folder_and_a_document_give_ids(tmp_path):
     assert [request.id for request in read(tmp_path)] == ["9", "10"]
     (document := tmp_path / "all.txt").write_text(json.dumps({"cases": {"a": REQUEST, "b": REQUEST}}, indent=1))
     assert [request.id for request in read(document, field={"rows": "cases"})] == ["a", "b"]
-    assert "field={'rows': 'cases'}" in refusal(document)
+    assert "field={'rows': 'NAME'}" in refusal(document)
 
 
 def test_a_row_may_list_some_of_the_catalogs_questions():

@@ -4,11 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from clef_cli.evaluation.answers import Answers, Catalog, Categories
 from clef_cli.evaluation.comparison.changes import Pair
 from clef_cli.evaluation.metrics.grading import Grader, Settings
-from clef_cli.evaluation.reading.labelling import Labels
-from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.logs.settings import ReadSettings
+from clef_cli.schema.answers import Answers, Catalog, Categories, Labels
 from clef_cli.schema.questions import NOUL_OPTIONS, Question
 
 OWN = ("accuracy", "distance", "log_loss", "brier", "auc")
@@ -39,7 +38,7 @@ def simulate(trials, records, size, correlation, accuracy, seed):
 
     targets = np.stack([true, ~true], 1).ravel().astype(float)
     labels = Labels(np.arange(len(true)), targets, Categories([], np.full(trials * records, -1)), {})
-    grader = Grader(run(right), labels, Settings(Reading(), 15, 0))
+    grader = Grader(run(right), labels, Settings(ReadSettings(), 15, 0))
     return Pair(grader.measure(grader.labelled), grader.measure(run(right_later)))
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef_cli.evaluation.answers import Answers, Catalog
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.fitting import Targets, fit_calibration
+from clef_cli.schema.answers import Answers, Catalog
 from clef_cli.schema.questions import Question
 
 

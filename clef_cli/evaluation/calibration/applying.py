@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from clef_cli.errors import ClefError, at, option, show
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.metrics.terms import flags
 from clef_cli.ragged import Bools
+from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibrated import calibrated, decided
 from clef_cli.schema.calibration import Calibration
 

@@ -9,11 +9,11 @@ from itertools import combinations
 
 import numpy as np
 
-from clef_cli.evaluation.answers import LOG_FLOOR, Answers
 from clef_cli.evaluation.calibration.candidates import FEWEST_ANSWERS, METHODS, NONE, TYPE, candidates
 from clef_cli.evaluation.calibration.evidence import FOLDS, Evidence
 from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs
 from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.schema.answers import LOG_FLOOR, Answers
 from clef_cli.schema.calibrated import Scalings
 from clef_cli.schema.calibration import Scaling
 from clef_cli.schema.questions import TYPES

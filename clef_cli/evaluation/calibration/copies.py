@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clef_cli.evaluation.answers import TIE, Answers
 from clef_cli.evaluation.calibration.applying import has_failed
 from clef_cli.evaluation.calibration.recognising import value_hashes
 from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.schema.answers import TIE, Answers
 from clef_cli.schema.calibrated import scaling_inputs
 
 _TELLING_DIGITS = 10  # records whose predictions have this many seldom tie by chance

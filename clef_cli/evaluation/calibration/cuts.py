@@ -9,12 +9,12 @@ from typing import TypedDict
 import numpy as np
 
 from clef_cli.errors import count
-from clef_cli.evaluation.answers import TIE, Answers
 from clef_cli.evaluation.calibration.applying import has_failed
 from clef_cli.evaluation.calibration.binomial import RISK, answers_needed, p_values
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.guarantees import TARGETS, Ranking
 from clef_cli.ragged import Bools, Doubles
+from clef_cli.schema.answers import TIE, Answers
 
 
 class TargetFit(TypedDict):

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from clef_cli.evaluation.answers import TIE, Answers
 from clef_cli.evaluation.calibration.copies import originals
 from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.schema.answers import TIE, Answers
 
 FOLDS = 5
 

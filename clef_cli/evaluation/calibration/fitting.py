@@ -7,7 +7,6 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from clef_cli.errors import ClefError, at, option, show, show_all, suggest
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.calibration.applying import calibrated_answers, is_top_only
 from clef_cli.evaluation.calibration.candidates import FEWEST_ANSWERS, METHODS, NONE, WITH_BIASES, Method
 from clef_cli.evaluation.calibration.choosing import Choice
@@ -17,6 +16,7 @@ from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs, common_orig
 from clef_cli.evaluation.calibration.recognising import fitted_on
 from clef_cli.evaluation.calibration.regression import TEMPERATURE_BOUNDS
 from clef_cli.evaluation.calibration.thresholds import ThresholdFit, fit_thresholds
+from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibration import Calibration, Scaling
 from clef_cli.schema.questions import TYPES
 

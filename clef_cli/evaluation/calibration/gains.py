@@ -9,6 +9,7 @@ from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.fitting import QuestionFit, Targets, TemperatureFit, fit_calibration
 from clef_cli.evaluation.calibration.thresholds import ThresholdFit
 from clef_cli.evaluation.metrics.grading import Grader, Report, Signature
+from clef_cli.schema.answers import Counts
 
 
 class CalibrationResult(TypedDict):
@@ -21,6 +22,7 @@ class CalibrationResult(TypedDict):
     copies: int  # records that were taken for copies of others, and count once with them
     before: Report
     after: Report  # each record under scalings that were chosen and fitted without it
+    ledger: Counts
     signature: Signature
 
 
@@ -41,5 +43,6 @@ def calibration_result(grader: Grader, targets: Targets, *, with_details: bool) 
         copies=evidence.copies,
         before=before,
         after=after,
+        ledger=grader.labelled.ledger,
         signature=grader.signature(),
     )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clef_cli.evaluation.answers import Answers
 from clef_cli.ragged import Doubles
+from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibration import Calibration, FittedOn
 
 Hashes = NDArray[Any]  # of uint64

@@ -7,12 +7,12 @@ from typing import TypedDict
 import numpy as np
 
 from clef_cli.errors import count, option, show
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.calibration.applying import has_failed
 from clef_cli.evaluation.calibration.binomial import RISK, answers_needed, p_values
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.guarantees import FEWEST_FOR_ADVICE, Ranking
 from clef_cli.ragged import Bools, Doubles, Ints
+from clef_cli.schema.answers import Answers
 
 
 class ThresholdFit(TypedDict):

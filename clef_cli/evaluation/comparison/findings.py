@@ -4,11 +4,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.evaluation.answers import TIE
 from clef_cli.evaluation.comparison.shifts import Shifts, margins
 from clef_cli.evaluation.metrics.answer_rows import known
 from clef_cli.evaluation.metrics.measurements import Group
 from clef_cli.evaluation.metrics.terms import chosen_options, flags, option_names
+from clef_cli.schema.answers import TIE
 
 _BAND_EDGES = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 1)
 

@@ -7,7 +7,6 @@ from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.comparison.changes import PAIR_METRICS, Pair
 from clef_cli.evaluation.comparison.findings import Findings, findings
 from clef_cli.evaluation.comparison.plan import COMPARED, Plan
@@ -36,12 +35,14 @@ from clef_cli.evaluation.metrics.guards import check_one_model, check_unseen_lab
 from clef_cli.evaluation.metrics.measurements import Measurements
 from clef_cli.evaluation.metrics.report import no_interval
 from clef_cli.evaluation.metrics.terms import option_names
-from clef_cli.evaluation.reading.loader import Runs
+from clef_cli.logs.load import Runs
+from clef_cli.schema.answers import Answers, Counts
 
 
 class BaseRun(Cautions):
     name: str
     heads: list[str]
+    ledger: Counts
     report: NotRequired[Report]
 
 
@@ -96,7 +97,7 @@ class Comparer:
 
     def comparison(self) -> Comparison:
         plan, grader = self.plan, self.grader
-        base = cast(BaseRun, {"name": self.base.name, "heads": self.base.models, **cautions(self.base)})
+        base = cast(BaseRun, _described(self.base))
         if grader and self.base_grades:
             base["report"] = grader.report(self.base_grades, with_details=plan.details)
         runs, badness = zip(*map(self._compare, self.others), strict=True)
@@ -149,17 +150,17 @@ class Comparer:
                 return shifts.by
             return pair.by if metric in PAIR_METRICS else pair.new.by
 
-        verdicts = [
-            verdict
-            for gate in self.plan.gates
-            for verdict in gate.check(pair.changes if pair and gate.bound == "max-regression" else source(gate.metric))
-        ]
+        verdicts: list[Verdict] = []
+        for gate in self.plan.gates:
+            measure = pair.changes if pair and gate.bound == "max-regression" else source(gate.metric)
+            needs_labels = measure != shifts.by
+            verdicts += gate.check(measure, self.grader.unlabelled_groups if self.grader and needs_labels else None)
         shifted: dict[str, Any] = {}
         for name in [OVERALL.name, *self.plan.by]:
             if name != OPTION.name:
                 shifts.by(name).put_values(shifted)
         overall = shifted.pop(OVERALL.name)
-        run = {"name": new.name, "heads": new.models, **cautions(new), **overall, "shifts": shifted}
+        run = {**_described(new), **overall, "shifts": shifted}
         run |= self._labelled(self.grader, pair) if self.grader and pair else {}
         run |= {**findings(shifts, overall), "gates": verdicts}
         return cast(NewRun, run), (self._badness(source(self.metric.name)), overall["flip_rate"])
@@ -195,3 +196,7 @@ class Comparer:
         cells = np.full((len(labelled), len(self.base)), None)
         cells[:, self.grader.labels.rows] = np.array(list(labelled.values()), object)
         return dict(zip(labelled, cells.tolist(), strict=True))
+
+
+def _described(run: Answers) -> dict[str, Any]:
+    return {"name": run.name, "heads": run.models, "ledger": run.ledger, **cautions(run)}

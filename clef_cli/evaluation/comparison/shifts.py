@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from clef_cli.evaluation.answers import LOG_FLOOR, TIE, Answers
 from clef_cli.evaluation.metrics.groupings import Groupings, grouping
 from clef_cli.evaluation.metrics.groups import Groups, stable_order
 from clef_cli.evaluation.metrics.measurements import Measurements, Metric, by_name, counting
 from clef_cli.evaluation.metrics.terms import chosen_options, flags
 from clef_cli.ragged import Bools, Doubles
+from clef_cli.schema.answers import LOG_FLOOR, TIE, Answers
 
 _LARGEST_ROUNDED_TO_ZERO = 0.005  # two decimals, the coarsest that servers give
 

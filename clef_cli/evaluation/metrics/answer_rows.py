@@ -11,12 +11,12 @@ import numpy as np
 import orjson
 
 from clef_cli.errors import ClefError, option
-from clef_cli.evaluation.answers import Answers, Column
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, Groupings
 from clef_cli.evaluation.metrics.terms import Terms, chosen_options, flags, option_names
-from clef_cli.files.rows import PathLike, check_path
+from clef_cli.files.sources import PathLike, check_path
 from clef_cli.files.writing import check_outputs, write_whole
 from clef_cli.ragged import Bools, Doubles
+from clef_cli.schema.answers import Answers, Column
 
 Columns = dict[str, list[Any]]
 

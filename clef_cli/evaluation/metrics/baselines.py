@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from clef_cli.evaluation.answers import Answers, Categories
 from clef_cli.evaluation.metrics.groups import sum_by
-from clef_cli.evaluation.reading.reading_settings import Reading
-from clef_cli.evaluation.reading.training import training_sums
-from clef_cli.files.rows import Source
+from clef_cli.files.sources import Source
+from clef_cli.logs.settings import ReadSettings
+from clef_cli.logs.training import training_sums
 from clef_cli.ragged import Bools, Doubles, Ragged
+from clef_cli.schema.answers import Answers, Categories
 
 
 def random_guess(answers: Answers) -> Answers:
@@ -21,9 +21,9 @@ def commonest_label(answers: Answers, best: Bools) -> Answers:
     return _guessing(answers, sum_by(options, best, catalog.size)[options])
 
 
-def average_answer(answers: Answers, categories: Categories, train: Source, reading: Reading) -> Answers:
+def average_answer(answers: Answers, categories: Categories, train: Source, reading: ReadSettings) -> Answers:
     """The mean training target of the same category, question and options; uniform where there is none."""
-    sums = training_sums(answers, train, reading)
+    sums = training_sums(answers.catalog, train, reading)
     names, size = [*categories.names, None], len(answers.catalog.questions)
     keys, member = np.unique(categories.of_record[answers.record] * size + answers.question, return_inverse=True)
     category, question = np.divmod(keys, size)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from clef_cli.evaluation.answers import LOG_FLOOR, TIE
 from clef_cli.evaluation.metrics.groupings import OPTION, Grouping
 from clef_cli.evaluation.metrics.groups import Cells, Groups, stable_order, sum_by
 from clef_cli.evaluation.metrics.intervals import Sample
 from clef_cli.evaluation.metrics.measurements import Metric, by_name, counting
 from clef_cli.evaluation.metrics.terms import Picks, Terms
 from clef_cli.ragged import Doubles, Ints
+from clef_cli.schema.answers import LOG_FLOOR, TIE
 
 _SIMULATIONS = 200
 _DRAWS_AT_ONCE = 1 << 17

@@ -9,14 +9,16 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from clef_cli.errors import ClefError, at, option, show, show_all, suggest
-from clef_cli.evaluation.answers import TIE
 from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
-from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, NO_VALUE, OPTION, OVERALL, TYPE
+from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, NO_VALUE, OPTION, OVERALL, QUESTION_ID, TYPE
 from clef_cli.evaluation.metrics.measurements import Measurements, Metric
+from clef_cli.ragged import Bools
+from clef_cli.schema.answers import TIE
 from clef_cli.schema.questions import TYPES
 
 Bound = Literal["min", "max", "max-regression"]
 Limits = Mapping[str, float] | Iterable[str]  # {"type/noul:auc": 0.9}, or ["type/noul:auc=0.9"]
+Unlabelled = Callable[[Measurements, Metric[Any]], list[str]]  # the groups that a lack of labels has left out
 
 _KEYWORDS: dict[Bound, str] = {"min": "minimum", "max": "maximum", "max-regression": "max_regression"}
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)  # float() also reads 0_1, as 1
@@ -43,16 +45,29 @@ class Gate:
     limit: float
     place: str  # the gate as it was written
 
-    def check(self, measure: Callable[[str], Measurements]) -> list[Verdict]:
+    def check(self, measure: Callable[[str], Measurements], unlabelled: Unlabelled | None = None) -> list[Verdict]:
         """A verdict for each group in the scope. For a regression, `measure` gives the changes from the base."""
         with at(self.place):
             measured, chosen = self._find([measure(name) for name in self.groupings])
             metric = measured.metrics[self.metric]
             if math.isinf(metric.most) and (sample := measured.sample(self.metric)) and sample.weights.any():
                 _check_range(self.bound, self.limit, self.metric, sample.high)
-        if not chosen:
-            return [self._verdict(measured, self.group, None, metric)]
-        return [self._group_verdict(measured, name, number, metric) for name, number in chosen]
+        verdicts = [self._group_verdict(measured, name, number, metric) for name, number in chosen]
+        if self.group == _EVERY and unlabelled is not None:
+            for name in unlabelled(measured, metric):
+                verdicts.append(self._verdict(measured, name, None, metric))
+                verdicts[-1]["reason"] = "A group that has no labelled answers cannot pass a gate."
+        return verdicts or [self._verdict(measured, self.group, None, metric)]
+
+    def scope(self, measure: Callable[[str], Measurements]) -> Bools:
+        """The answers [N] that the gate is about. A gate on an option is about all answers to its question."""
+        with at(self.place):
+            measured, chosen = self._find([measure(name) for name in self.groupings])
+        groups, numbers = measured.groups, [number for _, number in chosen]
+        if groups.parents is None:
+            return np.isin(groups.of, numbers)
+        questions, by_question = {groups.parents[number] for number in numbers}, measure(QUESTION_ID.name).groups
+        return np.array([name in questions for name in by_question.names])[by_question.of]
 
     def _find(self, candidates: list[Measurements]) -> tuple[Measurements, list[tuple[str, int]]]:
         """The groups in the scope, by name and number."""

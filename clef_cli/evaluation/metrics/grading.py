@@ -2,21 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NotRequired, TypedDict, cast
 
+import numpy as np
+
 from clef_cli.choices import Join, Missing
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.calibration.applying import calibrated_answers
 from clef_cli.evaluation.calibration.recognising import are_fitted_labels
 from clef_cli.evaluation.metrics.definitions import metrics_of
 from clef_cli.evaluation.metrics.details import Details, details
-from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, Groupings, grouping
+from clef_cli.evaluation.metrics.groupings import (
+    FIELD_PREFIX,
+    GROUPINGS,
+    NO_VALUE,
+    OPTION,
+    QUESTION_ID,
+    Groupings,
+    grouping,
+)
 from clef_cli.evaluation.metrics.guards import mixtures
-from clef_cli.evaluation.metrics.measurements import Group, Measurements
+from clef_cli.evaluation.metrics.measurements import Group, Measurements, Metric
 from clef_cli.evaluation.metrics.terms import Terms, flags
-from clef_cli.evaluation.reading.labelling import Labels
-from clef_cli.evaluation.reading.reading_settings import Reading
+from clef_cli.logs.settings import ReadSettings
 from clef_cli.ragged import renumber
+from clef_cli.schema.answers import Answers, Labels
 from clef_cli.schema.calibration import Calibration
 from clef_cli.version import __version__
 
@@ -28,7 +38,7 @@ MAX_SEED = (1 << 32) - 1
 class Settings:
     """How labels are read and metrics computed, in every command."""
 
-    reading: Reading
+    reading: ReadSettings
     bins: int
     seed: int
     abstain: float | None = None
@@ -109,10 +119,22 @@ class Grader:
         self._fitted = calibration is not None and are_fitted_labels(given, labels.targets, calibration)
         self.labelled = settings.decide(given)
         self.groupings = Groupings(self.labelled, labels.categories)
+        self._unlabelled = None if given is answers else answers.take(np.delete(np.arange(len(answers)), labels.rows))
         self.reported = [*GROUPINGS, *(FIELD_PREFIX + field for field in settings.fields)]
 
     def measure(self, labelled: Answers) -> Grades:
         return Grades(Terms(labelled, self.labels.targets, self.groupings, self.settings.bins, self.settings.seed))
+
+    def unlabelled_groups(self, measured: Measurements, metric: Metric[Any]) -> list[str]:
+        """The groups that a metric is for, but that cannot be measured, since none of their answers has a label."""
+        by = QUESTION_ID if measured.grouping is OPTION else measured.grouping
+        names = set(self.labels.skipped_questions) if by is QUESTION_ID else set()
+        if self._unlabelled is not None:
+            groups = Groupings(self._unlabelled, self.labels.categories)[by.name]
+            applies = Measurements(None, self._unlabelled, by, groups, measured.metrics).applies(metric.name)
+            names.update(compress(groups.names, applies))
+        # Unlabelled records often have no row among the labels, and so none of its fields.
+        return sorted(names - {NO_VALUE, *self.groupings[by.name].names})
 
     def report(self, grades: Grades, *, with_details: bool = False, with_intervals: bool = False) -> Report:
         terms = grades.terms

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clef_cli.errors import ClefError, show
-from clef_cli.evaluation.answers import Answers, Categories, Column
 from clef_cli.evaluation.metrics.groups import Groups
 from clef_cli.ragged import Ints, Ragged, renumber
+from clef_cli.schema.answers import Answers, Categories, Column
 from clef_cli.schema.questions import TYPES
 
 NO_VALUE = "(none)"  # the group of the answers that lack a category or a field

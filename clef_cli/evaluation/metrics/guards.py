@@ -1,10 +1,13 @@
 """Predictions on which a gate would pass for the wrong reason. Each is refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from clef_cli.errors import ClefError, option, show_all
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.metrics.gates import Gate
+from clef_cli.evaluation.metrics.measurements import Measurements
+from clef_cli.schema.answers import Answers
 from clef_cli.schema.provenance import Origin
 
 
@@ -42,15 +45,24 @@ def check_unseen_labels(fitted_labels: bool, answers: Answers) -> None:
         )
 
 
-def check_stored_abstentions(answers: Answers, gates: Sequence[Gate]) -> None:
-    """Metrics count only the answered questions, so abstaining from all but the easiest would pass any gate."""
-    if answers.abstained is None or not answers.abstained.any():
+def check_stored_abstentions(answers: Answers, gates: Sequence[Gate], measure: Callable[[str], Measurements]) -> None:
+    """Metrics count only the answered questions, so abstaining from all but the easiest would pass any gate.
+
+    Every abstention that a gate would not see must therefore be in the scope of a gate on coverage.
+    """
+    if answers.abstained is None:
         return
-    limited = {gate.metric for gate in gates if gate.bound == "min"}
-    if "coverage" not in limited and any(gate.metric != "n" for gate in gates):
+    unseen = np.zeros(len(answers), bool)
+    for gate in gates:
+        if gate.metric not in ("n", "coverage"):
+            unseen |= answers.abstained & gate.scope(measure)
+    for gate in gates:
+        if gate.metric == "coverage" and gate.bound == "min":
+            unseen &= ~gate.scope(measure)
+    if unseen.any():
         raise ClefError(
-            f"'abstained' leaves out {answers.abstained.sum():,} of {len(answers):,} answers, and the gates would see "
-            f"only the rest. Add a gate such as {option('minimum', {'coverage': 0.8})}, or count every answer with "
-            f"{option('abstain', 0)}.",
+            f"'abstained' leaves out {unseen.sum():,} of {len(answers):,} answers, and the gates would see "
+            f"only the rest. Add a gate that covers them, such as {option('minimum', {'coverage': 0.8})}, or count "
+            f"every answer with {option('abstain', 0)}.",
             answers.name,
         )

@@ -8,11 +8,11 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from clef_cli.evaluation.answers import Answers
 from clef_cli.evaluation.metrics.groupings import Grouping
 from clef_cli.evaluation.metrics.groups import Groups
 from clef_cli.evaluation.metrics.intervals import Sample
 from clef_cli.ragged import Bools, Doubles
+from clef_cli.schema.answers import Answers
 
 Basis = TypeVar("Basis")
 Group = dict[str, float]  # by metric; one that is undefined is absent

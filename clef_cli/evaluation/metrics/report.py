@@ -11,13 +11,15 @@ from clef_cli.evaluation.metrics.grading import Grader, Grades, Report, Signatur
 from clef_cli.evaluation.metrics.guards import check_one_model, check_stored_abstentions, check_unseen_labels
 from clef_cli.evaluation.metrics.measurements import Metric
 from clef_cli.evaluation.metrics.terms import Terms, option_names
-from clef_cli.files.rows import Source
+from clef_cli.files.sources import Source
+from clef_cli.schema.answers import Counts
 
 
 class Evaluation(Report):
     baselines: NotRequired[dict[str, Report]]
     intervals: NotRequired[dict[str, Any]]  # keyed as the report is, with [low, high] for a value
     no_interval: NotRequired[dict[str, str]]  # why a metric has none
+    ledger: Counts
     signature: Signature
     gates: list[Verdict]
     passed: bool
@@ -39,8 +41,8 @@ def evaluation(
         check_one_model(grader.labelled)
         check_unseen_labels(report["fitted_labels"], grader.labelled)
     if grader.settings.abstain is None and grader.settings.calibration is None:
-        check_stored_abstentions(grader.labelled, gates)
-    verdicts = [verdict for gate in gates for verdict in gate.check(grades.by)]
+        check_stored_abstentions(grader.labelled, gates, grades.by)
+    verdicts = [verdict for gate in gates for verdict in gate.check(grades.by, grader.unlabelled_groups)]
     result: dict[str, Any] = dict(report)
     if baselines or train is not None:
         result["baselines"] = _baselines(grader, grades, train)
@@ -48,7 +50,7 @@ def evaluation(
         result["intervals"], result["no_interval"] = {}, no_interval(grades.by("overall").metrics.values())
         for name in grader.reported:
             grades.by(name).put_intervals(result["intervals"])
-    result |= {"signature": grader.signature(), "gates": verdicts}
+    result |= {"ledger": grader.labelled.ledger, "signature": grader.signature(), "gates": verdicts}
     if rows:
         _write_rows(rows, grades.terms)
     return cast(Evaluation, result | {"passed": all(verdict["passed"] for verdict in verdicts)})

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef_cli.evaluation.answers import LOG_FLOOR, TIE, Answers
 from clef_cli.evaluation.metrics.groupings import Groupings
 from clef_cli.evaluation.metrics.groups import Groups
 from clef_cli.ragged import Bools, Doubles, Ints, Ragged
+from clef_cli.schema.answers import LOG_FLOOR, TIE, Answers
 
 
 class Picks(NamedTuple):

@@ -1,1 +1,0 @@
-"""Files of predictions and labels to checked, joined columns."""

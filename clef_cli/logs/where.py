@@ -1,0 +1,46 @@
+"""Which rows --where keeps."""
+
+from collections.abc import Mapping
+
+from clef_cli.files.sources import Fields
+from clef_cli.logs.paths import value_at
+from clef_cli.logs.values import as_text, without_point
+from clef_cli.schema.fields import loose
+
+
+class RowFilter:
+    """Tests the rows of one file.
+
+    Attributes:
+        found: The fields of the conditions that some row has had.
+    """
+
+    def __init__(self, conditions: Mapping[str, list[str]], is_table: bool) -> None:
+        self._allowed = {name: set(map(_comparable, values)) for name, values in conditions.items()}
+        self._is_table = is_table
+        self.found: set[str] = set()
+
+    def unmet(self, fields: Fields) -> dict[str, str | None]:
+        """The conditions that a row does not meet, each with the row's value."""
+        unmet = {}
+        for name, allowed in self._allowed.items():
+            has_field, value = value_at(fields, name, self._is_table)
+            if has_field:
+                self.found.add(name)
+            text = as_text(value, self._is_table)
+            if _comparable(text or "") not in allowed:
+                unmet[name] = text
+        return unmet
+
+
+def would_hide_failure(unmet: Mapping[str, str | None], reporting_field: str | None) -> bool:
+    """Whether a row that failed must be kept although it misses some conditions.
+
+    A failure often lacks the fields of a response. And `--where status=ok` must not make failures disappear.
+    """
+    return all(text is None or loose(name) == loose(reporting_field or "") for name, text in unmet.items())
+
+
+def _comparable(text: str) -> str:
+    """Text in which TRUE is true and 3.0 is 3, as a spreadsheet and a data frame write them."""
+    return loose(text) if loose(text) in ("true", "false") else without_point(text)

@@ -1,0 +1,178 @@
+"""A run's answers, as columns."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import orjson
+
+from clef_cli.ragged import Bools, Doubles, Ints, Ragged, renumber
+from clef_cli.schema.provenance import Origin, fingerprint
+from clef_cli.schema.questions import TYPES, Question
+
+Item = TypeVar("Item", bound=Hashable)
+
+Counts = dict[str, dict[str, int]]  # of answers and of labels: how many were read, and how many ended in each place
+
+TIE = 1e-9
+LOG_FLOOR = 1e-12
+
+_PER_ANSWER = ("record", "question", "abstained", "decision", "top_only", "failed", "truncated", "input_tokens")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The distinct questions of a run, sorted, each with its options in canonical order."""
+
+    questions: list[Question]
+
+    @cached_property
+    def option_counts(self) -> Ints:
+        return np.array([len(question.options) for question in self.questions], np.int64)
+
+    @cached_property
+    def types(self) -> np.typing.NDArray[np.int8]:
+        return np.array([TYPES.index(question.type) for question in self.questions], np.int8)
+
+    @cached_property
+    def ids(self) -> tuple[list[str], Ints]:
+        """The distinct ids, and each question's place among them. One id may come with several sets of options."""
+        return _numbered([question.id for question in self.questions])
+
+    @cached_property
+    def options(self) -> tuple[list[str], Ints]:
+        """The distinct option ids, and the place among them of each option of each question."""
+        return _numbered([option for question in self.questions for option in question.options])
+
+
+class Categories(NamedTuple):
+    names: list[str]
+    of_record: Ints  # [R], -1 for none
+
+
+class Column(NamedTuple):
+    """One of the user's own fields, as text."""
+
+    values: list[str]  # the distinct ones
+    of: Ints  # [N], each answer's place among them; -1 where it has none
+
+    def take(self, rows: Ints) -> "Column":
+        return Column(self.values, self.of[rows])
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Sorted by record, question id and repeat, so that no result depends on the order of a file's lines.
+
+    The repeats of one id are one record, which may therefore answer a question several times.
+    """
+
+    name: str
+    origins: list[Origin]  # the distinct ones, of the rows that say anything
+    record_ids: list[str]  # [R]
+    catalog: Catalog
+    record: Ints  # [N]
+    question: Ints  # [N], into the catalog
+    probabilities: Doubles  # [O]
+    logits: Doubles  # [O], NaN where the file has none
+    abstained: Bools | None  # [N]
+    # In each of these, None means that no answer has any.
+    decision: Ints | None = None  # [N], the place of the option that was decided on; -1 for none
+    top_only: Bools | None = None  # [N], only the top option and its probability are known; the others hold 0
+    failed: Bools | None = None  # [N], there is no prediction and it counts as wrong; the probabilities are uniform
+    truncated: Bools | None = None  # [N], its record's state was cut
+    input_tokens: Ints | None = None  # [N], of its record; -1 where unknown
+    repeat: Column | None = None  # the name of its repeat
+    columns: Mapping[str, Column] = field(default_factory=dict)  # those of the user's fields that were asked for
+    ledger: Counts = field(default_factory=dict)  # where all that was read ended up
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({origin.model for origin in self.origins if origin.model is not None})
+
+    def __len__(self) -> int:
+        return len(self.record)
+
+    @cached_property
+    def layout(self) -> Ragged:
+        return Ragged(self.catalog.option_counts[self.question])
+
+    @cached_property
+    def confidence(self) -> Doubles:
+        return self.layout.max(self.probabilities)
+
+    @cached_property
+    def top(self) -> Bools:
+        """The options [O] that tie for the top."""
+        return self.probabilities >= self.layout.spread(self.confidence - TIE)
+
+    def of_type(self, type_: str) -> Bools:
+        found: Bools = self.catalog.types[self.question] == TYPES.index(type_)
+        return found
+
+    def option_codes(self) -> Ints:
+        """Each option's place [O] in `catalog.options`."""
+        return self.catalog.options[1][Ragged(self.catalog.option_counts).options_of(self.question)]
+
+    def identify(self, row: int) -> tuple[str, Question]:
+        return self.record_ids[self.record[row]], self.catalog.questions[self.question[row]]
+
+    def take(self, rows: Ints) -> "Answers":
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        options = self.layout.options_of(rows)
+        return replace(
+            self,
+            probabilities=self.probabilities[options],
+            logits=self.logits[options],
+            repeat=self.repeat and self.repeat.take(rows),
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            **{name: values[rows] for name in _PER_ANSWER if (values := getattr(self, name)) is not None},
+        )
+
+    def abstaining_below(self, thresholds: Doubles | float) -> "Answers":
+        return replace(self, abstained=self.confidence < thresholds)
+
+    def answering_all(self) -> "Answers":
+        return replace(self, abstained=None)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of some of a run's answers. They fit any run that has the same rows."""
+
+    rows: Ints  # [N], the labelled answers
+    targets: Doubles  # [O], of those answers
+    categories: Categories
+    skipped: dict[str, int]
+    skipped_questions: Sequence[str] = ()  # the ids of those whose failed or missing predictions were left out
+
+    def digest(self, labelled: Answers) -> str:
+        """A hash of all that the labels say, whatever their form and order."""
+        (records, record), (questions, question) = renumber(labelled.record), renumber(labelled.question)
+        names = [*self.categories.names, None]
+        described = (
+            labelled.record_ids
+            if len(records) == len(labelled.record_ids)
+            else [labelled.record_ids[i] for i in records.tolist()],
+            np.array(names, object)[self.categories.of_record[records]].tolist(),
+            [tuple(labelled.catalog.questions[i]) for i in questions.tolist()],
+        )
+        digest = hashlib.sha256(orjson.dumps(described))
+        for column in (record.astype("<i8"), question.astype("<i8"), self.targets.astype("<f8", copy=False)):
+            digest.update(column.data)
+        return fingerprint(digest.hexdigest())
+
+
+def number(items: Iterable[Item], known: dict[Item, int]) -> Ints:
+    """Each item's number in `known`, which gives a new item the next one."""
+    return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
+
+
+def _numbered(names: list[str]) -> tuple[list[str], Ints]:
+    known: dict[str, int] = {}
+    codes = number(names, known)
+    return list(known), codes
