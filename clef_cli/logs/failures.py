@@ -37,6 +37,11 @@ def reported_failure(fields: Mapping[str, Any]) -> Reported | None:
     return min(reports, key=lambda report: report.may_mark_a_mistake, default=None)
 
 
+def failure_in(fields: Fields) -> Reported | None:
+    """The failure that a reply, or an answer in it, reports under the usual names."""
+    return reported_failure({name: value for name, value in fields.items() if loose(name) in ROLES["error"]})
+
+
 def _report(name: str, value: Any) -> Reported | None:
     if value is None:
         return None
@@ -60,8 +65,10 @@ def unwrap_result(fields: Fields) -> Fields:
     """
     merged = dict(fields)
     has_id = any(fields.get(name) is not None for name in ROLES["id"])
-    while merged.get("answers") is None and isinstance(inner := merged.pop("result", None), Mapping):
+    layer = fields
+    while merged.get("answers") is None and isinstance(inner := layer.get("result"), Mapping):
         kept = {name: fields.get(name) for name in ROLES["id"]} if has_id else {}
         kept |= {name: merged[name] for name in ROLES["error"] if _report(name, merged.get(name))}
-        merged |= {**inner, **kept}
+        merged |= {**inner, **kept, "result": fields["result"]}
+        layer = inner
     return merged if "answers" in merged else fields

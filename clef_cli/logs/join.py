@@ -171,7 +171,9 @@ class Run:
 
     def _failure_of(self, attempt: Attempt, question: str | None) -> Failure | None:
         """The failure of one answer, or of its whole row."""
-        return self._failure_at.get((attempt, question)) or self._failure_at.get((attempt, None))
+        attempts = attempt, (attempt[0], None)  # a failed row may have lost its repeat too
+        candidates = (self._failure_at.get((one, asked)) for one in attempts for asked in (question, None))
+        return next(filter(None, candidates), None)
 
     def _failures_not_retried(self) -> list[Failure]:
         """An answer to the same question replaces a failure. That of a whole row takes another whole row."""
@@ -191,7 +193,8 @@ class Run:
     def _labels_not_filtered(self, by_record: LabelsByRecord) -> LabelsByRecord:
         """If --where picks whole records, the others' labels go with them. If it picks among a record's rows, none do.
 
-        Otherwise `--where phase=timed` would excuse a run that crashed after a record's warm-up.
+        Otherwise `--where phase=timed` would excuse a run that crashed after a record's warm-up. The labels that go
+        are entered in the ledger.
         """
         filtered = {(row.record, row.question) for row in self.log.filtered_rows if row.record is not None}
         if not filtered:
@@ -203,13 +206,16 @@ class Run:
         if any(is_filtered(answer.row.record, answer.question) for answer in self.log.all_answers()):
             return by_record
         failed = {(failure.row.record, failure.question) for failure in self.log.failures}
+        kept_questions = self.log.answered_questions | {question for _, question in failed}
+        filtered_questions = {question for _, question in filtered} - kept_questions
+
+        def is_kept(record: Record | None, question: str | None) -> bool:
+            has_failed = (record, question) in failed or (record, None) in failed
+            return question not in filtered_questions and (has_failed or not is_filtered(record, question))
+
         kept: LabelsByRecord = {}
         for record, labels in by_record.items():
-            kept[record] = {
-                question: label
-                for question, label in labels.items()
-                if not is_filtered(record, question) or (record, question) in failed or (record, None) in failed
-            }
+            kept[record] = {question: label for question, label in labels.items() if is_kept(record, question)}
             self.ledger.labels["filtered"] += _count_given(labels) - _count_given(kept[record])
         return kept
 
@@ -293,7 +299,7 @@ class Run:
 class _RepeatsOwed:
     """The repeats under which each record should be answered, which are those that its rows have.
 
-    A record that no row mentions owes as many as any other has.
+    A record that has no row, or only a failed one that names no repeat, owes as many as any other has.
     """
 
     def __init__(self, logs: Sequence[LogFile]) -> None:
@@ -302,6 +308,11 @@ class _RepeatsOwed:
             for row in (row for log in logs for row in log.rows if row.record is not None):
                 self._by_record[row.record][row.repeat] = None
         self._most: Collection[str | None] = max(self._by_record.values(), key=len, default=(None,))
+        if self._by_record:
+            answered = {answer.row.record for log in logs for answer in log.all_answers()}
+            for record in self._by_record.keys() - answered:
+                if list(self._by_record[record]) == [None]:
+                    del self._by_record[record]
 
     def of(self, record: Record | None) -> Collection[str | None]:
         return self._by_record.get(record, self._most)

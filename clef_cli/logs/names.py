@@ -184,7 +184,8 @@ class FieldNames:
             return [role] if _has(keys, role, role) else []
         given = self.given.get(role, [])
         if role == "error":  # most rows lack these fields, so a file may well have none of them
-            names = given or [name for name in ROLES[role] if name not in self._taken]
+            # A name is read beside the usual ones, so that mistyping it hides no failure.
+            names = [*given, *(name for name in ROLES[role] if "" not in given and name not in self._taken)]
             in_any_case = [key for key in keys.exact if loose(key) in map(loose, filter(None, names))]
             return in_any_case + [name for name in names if name and keys.find(name) is None and keys.family(name)]
         for name in given:

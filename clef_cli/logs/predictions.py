@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 NUMBER_ROLES = ("probabilities", "logits", "noul", "probability", "confidence")
 
+OUTCOME_ROLES = (*NUMBER_ROLES, "choice")
+
 _ANSWER_FIELDS = (*ANSWER_ROLES, "noul", "probability", "legend", "abstained")
 
 WrittenAnswers = Mapping[str | None, Named]  # a row's answers by question id, each with its fields by role
@@ -160,12 +162,13 @@ class AnswerReader:
 
     def _failure(self, failure: Reported, fields: Named) -> str:
         """The reason for a failure that is reported. It stands even beside an answer, which may be a fallback."""
-        is_doubtful = failure.may_mark_a_mistake and "error" not in self._names.given
+        is_named = loose(failure.field) in map(loose, self._names.given.get("error", ()))
+        is_doubtful = failure.may_mark_a_mistake and not is_named
         if is_doubtful and type(self._read_format(fields, False)) is AnswerFormat:
             raise ClefError(
                 f"it has an answer, but its {show(failure.field)} is {show(failure.value)}. If that means that the "
                 f"request failed, pass {option('field', {'error': failure.field})}. If it is your own mark for a "
-                f"wrong answer, pass {option('field', {'error': ''})}."
+                f"wrong answer, pass {option('field', {'error': ''})}, and name any field that does report failures too."
             )
         return failure.reason
 
@@ -252,7 +255,7 @@ class AnswerReader:
 
 def _has_content(answer: Named) -> bool:
     """A wide spreadsheet leaves a question's cells empty in the rows that were not asked it."""
-    return any(not is_blank(answer.get(role)) for role in (*NUMBER_ROLES, "choice", "error", "label"))
+    return any(not is_blank(answer.get(role)) for role in (*OUTCOME_ROLES, "error", "label"))
 
 
 def _by_question(answers: Any, is_cell: bool) -> Mapping[str, Fields]:

@@ -15,10 +15,19 @@ from clef_cli.logs.ledger import Ledger
 from clef_cli.logs.log_rows import LogRow, LogSource, read_category, read_id
 from clef_cli.logs.names import ANSWER_ROLES, FieldNames, Named
 from clef_cli.logs.own_fields import OwnFieldReader
-from clef_cli.logs.predictions import NO_ANSWER, Answer, AnswerFormat, AnswerReader, Failure, RowAnswers, WrittenAnswers
+from clef_cli.logs.predictions import (
+    NO_ANSWER,
+    OUTCOME_ROLES,
+    Answer,
+    AnswerFormat,
+    AnswerReader,
+    Failure,
+    RowAnswers,
+    WrittenAnswers,
+)
 from clef_cli.logs.settings import OwnFields, ReadSettings
 from clef_cli.logs.values import as_object, as_text, as_truth, without_point
-from clef_cli.logs.where import RowFilter, would_hide_failure
+from clef_cli.logs.where import RowFilter, keeps_if_failed
 from clef_cli.schema.fields import is_whole
 from clef_cli.schema.provenance import Origin
 
@@ -142,8 +151,8 @@ class _FileReader:
         named = self._identify(row, fields, key)
         written = self._answers.find_answers(fields, named, row)
         failure = reported_failure(named["error"]) if "error" in named else None
-        attempts = len(written) or 1  # a row that has no answer is one failure
-        self._file.ledger.answers["read"] += attempts
+        outcomes = len(written) or 1  # a row that has no answer is one failure
+        self._file.ledger.answers["read"] += outcomes
 
         is_kept = self._filter is None or self._passes_filter(self._filter, row, fields, written, failure)
         has_answer = is_kept and self._read_answers(row, fields, named, written, failure)
@@ -157,7 +166,7 @@ class _FileReader:
             self._keep(row, fields)
         else:
             self._file.filtered_rows.append(row)
-            self._file.ledger.answers["filtered"] += attempts
+            self._file.ledger.answers["filtered"] += outcomes
 
     def _identify(self, row: LogRow, fields: Fields, key: str | None) -> Named:
         """Set a row's id, question and repeat. Returns its values by role."""
@@ -177,8 +186,9 @@ class _FileReader:
         unmet = where.unmet(fields)
         if not unmet:
             return True
-        is_header = row.id is None and failure is None
-        if is_header or not would_hide_failure(unmet, failure.field if failure else None):
+        has_answer_fields = any(role in answer for answer in written.values() for role in (*OUTCOME_ROLES, "error"))
+        is_header = row.id is None and failure is None and not has_answer_fields
+        if is_header or not keeps_if_failed(unmet, self._names.given.get("error", ())):
             return False
         _, failures = self._answers.read_row(written, row, failure, False)
         return bool(failures)

@@ -1,8 +1,9 @@
 """Which rows --where keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from clef_cli.files.sources import Fields
+from clef_cli.logs.names import ROLES
 from clef_cli.logs.paths import value_at
 from clef_cli.logs.values import as_text, without_point
 from clef_cli.schema.fields import loose
@@ -33,12 +34,17 @@ class RowFilter:
         return unmet
 
 
-def would_hide_failure(unmet: Mapping[str, str | None], reporting_field: str | None) -> bool:
-    """Whether a row that failed must be kept although it misses some conditions.
+def keeps_if_failed(unmet: Mapping[str, str | None], given_error_names: Collection[str]) -> bool:
+    """Whether a row is kept if it failed, although it misses some conditions.
 
     A failure often lacks the fields of a response. And `--where status=ok` must not make failures disappear.
     """
-    return all(text is None or loose(name) == loose(reporting_field or "") for name, text in unmet.items())
+    error_names = set(map(loose, (*ROLES["error"], *given_error_names)))
+
+    def reports_failures(path: str) -> bool:
+        return not error_names.isdisjoint(map(loose, (path, *path.split("."))))
+
+    return all(text is None or reports_failures(path) for path, text in unmet.items())
 
 
 def _comparable(text: str) -> str:

@@ -384,3 +384,36 @@ def test_training_labels_may_be_flat_too():
     train = [{"label": label} for label in ("a", "a", "A", "b", None)]
     average = evaluate([row(0, label="a")], train=train)["baselines"]["average answer"]
     assert average["overall"]["log_loss"] == pytest.approx(-math.log(3 / 4))
+
+
+@pytest.mark.parametrize(
+    ("failed", "where"),
+    [
+        ({"error": "boom", "status": "error"}, "status=ok"),
+        ({"error": "boom", "status": "failed"}, "status=ok"),
+        ({"errors": ["boom"], "success": False}, "success=true"),
+        ({"answer": {"status": "error"}}, "answer.status=ok"),
+        ({"probabilities": None}, "status=ok"),
+    ],
+)
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_where_hides_no_failure_however_it_is_reported(failed, where, with_ids):
+    fine = {"probabilities": RIGHT, "status": "ok", "success": True, "answer": {"status": "ok"}}
+    log = [one | {"label": "a"} | ({"id": i} if with_ids else {}) for i, one in enumerate([fine, failed])]
+    assert counts(evaluate(log, where=where, missing="wrong")) == (2, 1 / 2, {})
+
+
+def test_a_mistyped_name_for_errors_hides_no_failure():
+    assert "'timeout'" in refused(evaluate, [row(0), row(1), row(2, error="timeout")], LABELS, field={"error": "eror"})
+
+
+def test_a_record_that_failed_scores_no_better_than_one_that_is_absent():
+    log = [row(i, repeat=repeat) for i in (0, 1) for repeat in range(3)]
+    for failed in ([], [{"id": 2, "error": "timeout"}]):
+        assert counts(evaluate(log + failed, LABELS, missing="wrong")) == (9, 2 / 3, {})
+
+
+def test_where_on_the_question_charges_a_failed_record_for_that_question_alone():
+    log = [row(0, question="q"), row(0, question="r"), {"id": 1, "error": "timeout"}]
+    labels = [{"id": i, "expected": {"q": "a", "r": "a"}} for i in (0, 1)]
+    assert counts(evaluate(log, labels, where="question=q", missing="wrong")) == (2, 1 / 2, {})
