@@ -1,4 +1,4 @@
-"""Files that clef 0.1.0 wrote still give the numbers that it gave."""
+"""Files that earlier releases wrote still give the numbers that those gave."""
 
 import json
 
@@ -7,11 +7,15 @@ import pytest
 import clef_cli
 from tests.support.running import GOLDEN, read_lines
 
-RELEASED = GOLDEN / "released"
+RELEASED = GOLDEN / "released"  # by 0.1.0
+SECOND = GOLDEN / "released_0.2.0"
 
 
 def assert_same_numbers(now, then, tolerance):
-    """All that 0.1.0 said is still said, though more may be."""
+    """All that the release said is still said, though more may be."""
+    if isinstance(then, list):
+        assert now == then
+        return
     if not isinstance(then, dict):
         assert now == pytest.approx(then, abs=tolerance)
         return
@@ -37,3 +41,18 @@ def test_its_calibration_gives_its_report():
         GOLDEN / "eval/preds.jsonl", GOLDEN / "eval/labels.jsonl", calibration=RELEASED / "calibration.json"
     )
     assert_same_numbers(now, json.loads((RELEASED / "calibrated_report.json").read_text()), 1e-12)
+
+
+def test_the_files_of_the_second_release_give_its_numbers():
+    """Its records have provenance and no hashes, and its calibration is version 2."""
+    records, calibration = SECOND / "records.jsonl", SECOND / "calibration.json"
+    for name, keywords in (("predictions", {}), ("decided", {"calibration": calibration})):
+        scored = clef_cli.score(records, GOLDEN / "shipped/release", **keywords)
+        for now, then in zip(scored, read_lines(SECOND / f"{name}.jsonl"), strict=True):
+            assert_same_numbers(now, then, 2e-5)
+    now = clef_cli.evaluate(SECOND / "decided.jsonl", records, abstain=0)
+    assert_same_numbers(now, json.loads((SECOND / "report.json").read_text()), 1e-12)
+    both = GOLDEN / "eval/preds.jsonl", GOLDEN / "eval/labels.jsonl"
+    now = clef_cli.evaluate(*both, calibration=SECOND / "fitted_calibration.json")
+    assert_same_numbers(now, json.loads((SECOND / "fitted_report.json").read_text()), 1e-12)
+    assert now["fitted_labels"]

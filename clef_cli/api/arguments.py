@@ -3,15 +3,9 @@
 from typing import Any, get_args
 
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.sources import STDIN
 from clef_cli.schema.fields import is_number, is_whole
 
 MAX_THREADS = 1024
-
-
-def check_stdin(*sources: object) -> None:
-    if sum(isinstance(source, str) and source in (STDIN, "/dev/stdin") for source in sources) > 1:
-        raise ClefError("standard input ('-') can stand for only one file.")
 
 
 def check_choice(keyword: str, value: object, choices: Any, *, optional: bool = False) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Unpack
 
 from clef_cli.api.evaluating import checked_settings
+from clef_cli.api.input_files import check_files
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
 from clef_cli.errors import ClefError, option, show
 from clef_cli.evaluation.calibration.fitting import Targets
@@ -24,6 +25,7 @@ def calibrate(
     target_accuracy: float | None = None,
     target_recall: ByQuestion | None = None,
     target_precision: ByQuestion | None = None,
+    distinct: bool = False,
     details: bool = False,
     bins: int = 15,
     seed: int = 0,
@@ -31,10 +33,12 @@ def calibrate(
 ) -> CalibrationResult:
     """Fit each question's probabilities to its labels, and find the thresholds and cuts that reach any targets.
 
-    `target_recall` and `target_precision` are for nouls, such as `{"fraud": 0.9}`.
+    `target_recall` and `target_precision` are for nouls, such as `{"fraud": 0.9}`. A target needs each record's text
+    or its hash, to count copies once, unless `distinct` says that there are none.
     `result["calibration"]` is what `clef calibrate -o` saves, and what `score` and `evaluate` take.
     """
-    reading = checked_reading(predictions, labels, **keywords)
+    check_files({**locals(), **keywords})
+    reading = checked_reading(**keywords)
     targets = Targets(
         None if target_accuracy is None else _target("target_accuracy", target_accuracy),
         _targets("target_recall", target_recall),
@@ -42,7 +46,7 @@ def calibrate(
     )
     settings = checked_settings(reading, bins, seed)
     grader = Grader(*read_labelled(predictions, labels, reading, with_states=True), settings)
-    return calibration_result(grader, targets, with_details=details)
+    return calibration_result(grader, targets, distinct=distinct, with_details=details)
 
 
 def _target(keyword: str, value: Any) -> float:

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from clef_cli.api.arguments import check_share
 from clef_cli.api.evaluating import checked_names, checked_settings
+from clef_cli.api.input_files import check_files
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
 from clef_cli.errors import ClefError, at, option
 from clef_cli.evaluation.comparison.plan import COMPARED, Plan
@@ -39,10 +40,11 @@ def compare(
     """Set each run of `new` against `base`. The keywords are the flags of `clef compare`."""
     if not new:
         raise ClefError("there is no run to set against the base.")
-    reading = checked_reading(base, *new, labels, **keywords)
+    rows = checked_rows_file(rows)
+    check_files({**locals(), **keywords}, [rows] if rows else [])
+    reading = checked_reading(**keywords)
     check_share("threshold", threshold)
     check_share("margin", "nothing" if margin is None else margin)
-    rows = checked_rows_file(rows, [base, *new, labels, reading.questions])
     with at(option("metric", metric)):
         ranking = None if metric is None else find_metric(str(metric), OPTION_METRICS | COMPARED, of_options=False)
     asked = [grouping(name).name for name in checked_names("by", by)] or _default_breakdown(ranking, len(new))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from clef_cli.api.arguments import check_share, check_whole
+from clef_cli.api.input_files import check_files
 from clef_cli.api.reading_keywords import ReadingKeywords, checked_reading
 from clef_cli.errors import ClefError, option, show
 from clef_cli.evaluation.metrics.answer_rows import checked_rows_file
@@ -42,12 +43,13 @@ def evaluate(
     `minimum` and `maximum` are gates, such as `{"accuracy": 0.9, "type/noul:auc": 0.95}`. A failed gate raises
     nothing; it makes `result["passed"]` false.
     """
-    reading = checked_reading(predictions, labels, calibration, train, **keywords)
+    rows = checked_rows_file(rows)
+    check_files({**locals(), **keywords}, [rows] if rows else [])
+    reading = checked_reading(**keywords)
     check_share("abstain", abstain)
     sliced = checked_names("by", by)
     gates = parse_gates("min", minimum, METRICS, sliced) + parse_gates("max", maximum, METRICS, sliced)
     fields = fields_of([*(FIELD_PREFIX + name for name in sliced), *(gate.groupings[0] for gate in gates)])
-    rows = checked_rows_file(rows, [predictions, labels, calibration, train, reading.questions])
     settings = checked_settings(reading, bins, seed)
     fitted = None if calibration is None else read_calibration(calibration)
     settings = replace(settings, abstain=None if abstain is None else float(abstain), calibration=fitted, fields=fields)

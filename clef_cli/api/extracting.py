@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from clef_cli.api.arguments import check_choice, check_stdin, check_whole
+from clef_cli.api.arguments import check_choice, check_whole
+from clef_cli.api.input_files import check_files
 from clef_cli.api.loading import find_model
 from clef_cli.checkpoint.locate import ENVIRONMENT_VARIABLE
 from clef_cli.choices import Dtype
@@ -15,7 +16,6 @@ from clef_cli.extraction.encoder import Encoder
 from clef_cli.extraction.extractor import Extractor, records_file
 from clef_cli.extraction.requests import RequestReader
 from clef_cli.files.sources import Fields, PathLike, Source, check_path
-from clef_cli.files.writing import check_outputs
 from clef_cli.jobs.feeding import Bursts, feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import working_files, write_results
@@ -64,17 +64,16 @@ def extract(
     `keep_going` and `shard`. The result has the path of the `records`, the counts `done`, `failed` and
     `truncated`, and the failed requests' `errors`.
     """
+    arguments = dict(locals())
     options = JobOptions.checked(keywords)
     if overwrite and options.resume:
         raise ClefError(f"{option('resume', True)} and {option('overwrite', True)} contradict each other; pass one.")
-    check_stdin(requests, questions, config)
     folder = Path(check_path(output, "a folder"))
     records = records_file(folder, options.shard)
     with os_errors("write", folder):
         if output == "" or (folder.exists() and not folder.is_dir()):
             raise ClefError(f"{option('output')} must name a folder, found {show(os.fspath(output))}.")
-        if folder.exists():
-            check_outputs(working_files(records), [requests, questions])
+        check_files(arguments, working_files(records) if folder.exists() else [])
         if records.exists() and not (overwrite or options.resume):
             raise ClefError(
                 f"{records} exists. Pass {option('overwrite', True)} to replace it, "

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from clef_cli.api.arguments import check_threads
-from clef_cli.checkpoint.locate import choose_model, local_files, locate
+from clef_cli.checkpoint.locate import choose_model, locate
 from clef_cli.checkpoint.model import Model
 from clef_cli.files.sources import PathLike, Source, regular_file
 
-__all__ = ["Model", "find_model", "folder_of_source", "load_model", "model_files", "open_model"]
+__all__ = ["Model", "find_model", "folder_of_source", "load_model", "open_model"]
 
 
 def load_model(
@@ -42,11 +42,6 @@ def open_model(
 def find_model(model: PathLike | None, source: Source) -> PathLike:
     """The model that was given, else `$CLEF_MODEL`, else the one that lies with the input."""
     return choose_model(model, folder_of_source(source))
-
-
-def model_files(model: PathLike | None, *others: PathLike | None) -> list[Path]:
-    """The local files that loading a model and its parts may read, which no output may replace."""
-    return [file for location in (choose_model(model), *others) if location for file in local_files(location)]
 
 
 def folder_of_source(source: Source) -> Path | None:

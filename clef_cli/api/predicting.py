@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict, Unpack, overload
 
-from clef_cli.api.arguments import check_stdin, check_whole
+from clef_cli.api.arguments import check_whole
 from clef_cli.api.extracting import BackboneKeywords, checked_rows, open_encoder
-from clef_cli.api.loading import find_model, load_model, model_files
+from clef_cli.api.input_files import check_files
+from clef_cli.api.loading import find_model, load_model
 from clef_cli.api.scoring import record_reader, scoring_job
 from clef_cli.errors import ClefError, option, require_extra, show
 from clef_cli.extraction.local_predictor import LocalPredictor
 from clef_cli.extraction.requests import RequestReader
 from clef_cli.files.json_text import check_writable
 from clef_cli.files.sources import Fields, PathLike, Source
-from clef_cli.files.writing import check_outputs, output_file
+from clef_cli.files.writing import output_file
 from clef_cli.jobs.job import Job, JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import results, working_files, write_results
 from clef_cli.logs.settings import Pairs
@@ -78,14 +79,10 @@ def predict(
         raise ClefError(f"{option(min(local))} is for a local model, so it cannot go with {option('url')}.")
     options = JobOptions.checked(given)
 
-    inputs = [requests, questions, local.get("config"), local.get("calibration")]
-    check_stdin(*inputs)
     if url is None:
         model = find_model(model, requests)
-        inputs += model_files(model, local.get("backbone"))
     destination = output_file(output) if isinstance(output, str | os.PathLike) else output
-    if isinstance(destination, Path):
-        check_outputs(working_files(destination), inputs)
+    check_files({**locals(), **keywords}, working_files(destination) if isinstance(destination, Path) else [])
 
     reader = RequestReader(requests, questions, field)
     rows = checked_rows(reader, options)

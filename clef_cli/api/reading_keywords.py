@@ -2,7 +2,7 @@
 
 from typing import TypedDict, Unpack
 
-from clef_cli.api.arguments import check_choice, check_stdin
+from clef_cli.api.arguments import check_choice
 from clef_cli.choices import Join, Missing
 from clef_cli.files.sources import Fields, PathLike
 from clef_cli.logs.settings import Pairs, ReadSettings
@@ -16,10 +16,8 @@ class ReadingKeywords(TypedDict, total=False):
     where: Pairs
 
 
-def checked_reading(*sources: object, **keywords: Unpack[ReadingKeywords]) -> ReadSettings:
-    """`sources` are all the other files of the call, of which only one may be standard input."""
+def checked_reading(**keywords: Unpack[ReadingKeywords]) -> ReadSettings:
     reading = ReadSettings(**keywords)
-    check_stdin(*sources, reading.questions)
     check_choice("join", reading.join, Join)
     check_choice("missing", reading.missing, Missing)
     return reading

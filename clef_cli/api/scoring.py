@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Unpack
 
-from clef_cli.api.arguments import check_choice, check_stdin, check_threads
-from clef_cli.api.loading import Model, find_model, folder_of_source, load_model, model_files, open_model
+from clef_cli.api.arguments import check_choice, check_threads
+from clef_cli.api.input_files import check_files
+from clef_cli.api.loading import Model, find_model, folder_of_source, load_model, open_model
 from clef_cli.choices import HalfFloat, Padding
 from clef_cli.files.rows import read_rows
 from clef_cli.files.sources import Fields, PathLike, Source, check_path
-from clef_cli.files.writing import check_outputs, output_file
+from clef_cli.files.writing import output_file
 from clef_cli.jobs.feeding import feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import results, working_files, write_results
@@ -37,7 +38,7 @@ def score(
     is `$CLEF_MODEL` or the one that lies with the records. While the iterator is alive, BLAS is limited to one
     thread a call.
     """
-    check_stdin(records, calibration)
+    check_files(locals())
     loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
     reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
     job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)
@@ -61,14 +62,10 @@ def write_scores(
     **keywords: Unpack[JobKeywords],
 ) -> Totals:
     """`clef score`: the predictions as JSON Lines, in a file that can be resumed or on a stream."""
-    check_stdin(records, calibration)
+    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
+    check_files(locals(), working_files(destination) if isinstance(destination, Path) else [])
     options, bursts = JobOptions.checked(keywords), feed(read_rows(records, "records"), records, "records")
     location = find_model(model, records)
-    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
-    if isinstance(destination, Path):
-        check_outputs(
-            working_files(destination), [records, config, calibration, *model_files(location, lm_head, backbone)]
-        )
     loaded = open_model(location, config, lm_head, threads, backbone)
     reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
     job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from clef_cli.api.input_files import check_files
 from clef_cli.api.loading import Model, find_model, load_model
 from clef_cli.api.scoring import record_reader
 from clef_cli.choices import HalfFloat, Padding
@@ -36,6 +37,7 @@ def trace(
 
     A divergence raises nothing; it is named in `result["first_divergent"]`.
     """
+    check_files(locals())
     if (output is None) == (against is None):
         raise ClefError(f"pass either {option('output')} to write the stages, or {option('against')} to compare them.")
     if not (is_number(tolerance) and 0 <= tolerance < 1):

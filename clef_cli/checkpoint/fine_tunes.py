@@ -20,6 +20,7 @@ from clef_cli.files.sources import PathLike
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TRAIN_CONFIG = "train_config.json"  # clef-finetune's
+MERGE_NOTE = "CLEF_FINETUNE.json"  # what `clef-finetune merge` leaves in its output
 
 _ADAPTER_PREFIXES = ("adapter/", "")
 _UNSLOTH_CONFIG = "unsloth_decision_config.json"
@@ -44,12 +45,17 @@ class Parts:
     def has_adapter(self) -> bool:
         return self._adapter_prefix is not None
 
+    @property
+    def lost_its_adapter(self) -> bool:
+        """Whether it was trained with an adapter, but has neither that nor weights that it is merged into."""
+        trained_one = "lora" in read_config(self.folder, TRAIN_CONFIG)
+        return trained_one and not self.has_adapter and not has_backbone(self.folder)
+
     @cached_property
     def adapter(self) -> Path | None:
         """The local folder of the adapter's config and weights."""
         if (prefix := self._adapter_prefix) is None:
-            trained_one = "lora" in read_config(self.folder, TRAIN_CONFIG)
-            if trained_one and self.given_backbone is None and not has_backbone(self.folder):
+            if self.lost_its_adapter and self.given_backbone is None:
                 raise ClefError(
                     f"{self.folder} was trained with an adapter, as its {TRAIN_CONFIG} shows, but has no adapter/. "
                     f"Put that back, or pass {option('backbone')} with the merged model."
@@ -79,6 +85,11 @@ class Parts:
         config = read_config(self.folder, _UNSLOTH_CONFIG)
         with at(f"{self.folder}/{_UNSLOTH_CONFIG}"):
             return None if config.get("max_len") is None else whole_number(config, "max_len")
+
+    @property
+    def is_served_in_4_bits(self) -> bool:
+        """Whether Unsloth quantised the base as it trained the adapter, and does so again to serve it."""
+        return self.has_adapter and read_config(self.folder, _UNSLOTH_CONFIG).get("load_in_4bit") is True
 
     @property
     def temperatures(self) -> Temperatures:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from clef_cli.checkpoint.local import LocalFolder, inner_path
+from clef_cli.checkpoint.local import LocalFolder, inner_path, is_hidden
 from clef_cli.errors import ClefError, first_line, require_extra, show
 
 HUB_ID = re.compile(
@@ -71,6 +71,25 @@ class HubRepo:
         file = str(self.subfolder / inner_path(name))
         return bool(self._ask(lambda: hub.hf_hub_download(self.repo, file, revision=self.revision, dry_run=True)))
 
+    def fetch_if_present(self, name: str) -> None:
+        """Download an optional file. Offline, one that is not cached must not pass for one that does not exist."""
+        if self.get(name) is not None or not self.offline or self._known_to_lack(name):
+            return
+        listing = self._cached_listing()
+        if listing is None or str(self.subfolder / name) in listing:
+            raise self._failure(
+                f"the hub cannot be reached, and {name} is not in its cache, so the model may be incomplete. Run "
+                "`clef inspect` on it once while online, or pass the folder of a whole copy"
+            )
+
+    def _cached_listing(self) -> set[str] | None:
+        """The repository's files, which newer clients remember after `hf download`."""
+        import huggingface_hub as hub
+
+        with suppress(Exception):  # an older client has no such function
+            return {file.path for file in hub.get_cached_repo_tree(self.repo, revision=self.revision)}
+        return None
+
     def names(self) -> list[str]:
         """The files directly in it, as far as they can be listed."""
         import huggingface_hub as hub
@@ -80,7 +99,7 @@ class HubRepo:
                 return LocalFolder(self.download()).names()
             files = [PurePosixPath(name) for name in hub.list_repo_files(self.repo, revision=self.revision)]
             self.listed = True
-            return sorted(file.name for file in files if file.parent == self.subfolder)
+            return sorted(file.name for file in files if file.parent == self.subfolder and not is_hidden(file.name))
         return []
 
     def download(self) -> Path:

@@ -33,13 +33,18 @@ class LocalFolder:
 
     def names(self) -> list[str]:
         with os_errors("read", self.path):
-            return sorted(path.name for path in self.path.iterdir())
+            return sorted(path.name for path in self.path.iterdir() if not is_hidden(path.name))
 
     def download(self) -> Path:
         return self.path
 
     def lacks(self, problem: str) -> ClefError:
         return ClefError(problem)
+
+
+def is_hidden(name: str) -> bool:
+    """Such files are no part of a model. macOS writes `._model.gguf` beside `model.gguf` on some disks."""
+    return name.startswith(".")
 
 
 def inner_path(name: str) -> PurePosixPath:

@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.architecture import Architecture
-from clef_cli.checkpoint.fine_tunes import ADAPTER_WEIGHTS, CONFIG_FILES, Parts
+from clef_cli.checkpoint.fine_tunes import ADAPTER_WEIGHTS, CONFIG_FILES, MERGE_NOTE, Parts
 from clef_cli.checkpoint.folders import Folder, as_folder, local_place, read_config, resolve
 from clef_cli.checkpoint.gguf_model import GgufHead, only_gguf
 from clef_cli.checkpoint.heads import HeadFile
 from clef_cli.checkpoint.hub import HubRepo
 from clef_cli.checkpoint.lm_head import TABLE_FILES, TIED_NAME, find_table, open_table
 from clef_cli.checkpoint.local import LocalFolder
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, INDEX_FILE, WHOLE_FILE
+from clef_cli.checkpoint.quantisation import MODELOPT_CONFIG
+from clef_cli.checkpoint.shards import BACKBONE_CONFIG, BACKBONE_FILES, INDEX_FILE, WHOLE_FILE
 from clef_cli.checkpoint.table import LmHead
 from clef_cli.errors import ClefError, at, option
 from clef_cli.files.gguf_file import is_gguf
@@ -142,8 +144,8 @@ def locate(model: PathLike, config: PathLike | None = None, backbone: PathLike |
         raise ClefError(f"cannot read {file}. {advice}")
     root = _root(folder)
     if isinstance(root, HubRepo):
-        for name in CONFIG_FILES:  # they are small, and offline a file that was never fetched looks absent
-            root.get(name)
+        for name in CONFIG_FILES:  # they are small, and say whether there is an adapter or a temperature
+            root.fetch_if_present(name)
     return Checkpoint(HeadFile(file), Parts(root, backbone), config or _config_beside(file, folder))
 
 
@@ -153,12 +155,16 @@ def has_head(folder: Folder) -> bool:
 
 
 def local_files(model: PathLike) -> list[Path]:
-    """The files, other than arrays, that may be read of a local model."""
-    place = local_place(model)
-    if place is None or not isinstance(place.folder, LocalFolder):
-        return []
-    names = (*_HEAD_FILES, *_JOINT_CONFIGS, *CONFIG_FILES, INDEX_FILE)
-    return [Path(model), *(place.folder.path / name for name in names), *place.folder.path.glob("*.gguf")]
+    """The files, other than arrays, that may be read of a local model and of the local base that it names."""
+    folders = []
+    with suppress(ClefError):  # loading the model reports what is wrong with it
+        place = local_place(model)
+        if place is not None:
+            folders += [place.folder, _root(place.folder)]
+            folders.append(Parts(_root(place.folder)).backbone)
+    names = (*_JOINT_CONFIGS, *CONFIG_FILES, *BACKBONE_FILES, MODELOPT_CONFIG, MERGE_NOTE)
+    paths = [folder.path for folder in folders if isinstance(folder, LocalFolder)]
+    return [Path(model), *(path / name for path in paths for name in names)] if folders else []
 
 
 def _first(folder: Folder, names: tuple[str, ...]) -> Path | None:

@@ -83,12 +83,14 @@ class Model:
     def _mismatch(self, states: Provenance) -> str | None:
         """Why the states are not this model's; None if they may be scored."""
         parts = self.checkpoint.parts
-        has_weights = parts.has_adapter or self.checkpoint.head.has_backbone or has_backbone(parts.folder)
-        if not has_weights or states.head == self.fingerprint:  # a bare head needn't wait for its hash
-            return None
-        if parts.has_adapter:
+        if parts.has_adapter:  # the head says nothing here, since training may have left it as it was
             same_adapter = parts.adapter and states.adapter == adapter_fingerprint(parts.adapter)
             return None if same_adapter else f"they were made without the adapter of {parts.folder}"
+        if parts.lost_its_adapter and states.adapter is None and states.head != self.fingerprint:
+            return f"they were made without the adapter that {parts.folder} was trained with"
+        has_weights = self.checkpoint.head.has_backbone or has_backbone(parts.folder)
+        if not has_weights or states.head == self.fingerprint:  # a bare head needn't wait for its hash
+            return None
         if states.head is None or (states.adapter is None and states.backbone == backbone_fingerprint(parts.folder)):
             return None
         return f"their head is {states.head}, and {parts.folder} has another head and a backbone of its own"

@@ -7,7 +7,7 @@ from clef_cli.errors import ClefError, printable, show_all
 # What the tensors that accompany a quantised weight are called, after their module's name.
 QUANTISATION_PARTS = ("scales", "qweight", "weight_packed", "weight_scale", "weight_scale_inv", "weight.absmax", "SCB")
 
-_MODELOPT_CONFIG = "hf_quant_config.json"
+MODELOPT_CONFIG = "hf_quant_config.json"
 
 
 def backbone_quantisation(folder: Folder) -> str | None:
@@ -18,7 +18,7 @@ def backbone_quantisation(folder: Folder) -> str | None:
     for part in (config, config.get("text_config")):
         if isinstance(part, dict) and isinstance(declared := part.get("quantization_config"), dict):
             return printable(str(declared.get("quant_method", "no quant_method is given")))
-    if folder.has(_MODELOPT_CONFIG):
+    if folder.has(MODELOPT_CONFIG):
         return "modelopt"
     suffixes = tuple(f".{part}" for part in QUANTISATION_PARTS)
     undeclared = [

@@ -16,6 +16,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.tx
 
 _SYSONE_FILE = "backbone.safetensors"
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+BACKBONE_FILES = (BACKBONE_CONFIG, INDEX_FILE, *TOKENIZER_FILES, *_TOKENIZER_SETTINGS, "generation_config.json")
 _TABLE_MODULES = {"lm_head", "embed_tokens"}
 
 

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from clef_cli.cli import calibrate, compare, evaluate, extract, predict, score, trace
 from clef_cli.cli import inspect as inspect_
+from clef_cli.cli.output import Output
 from clef_cli.cli.status import exit_statuses, import_numpy, prepare_process
 from clef_cli.version import __version__
 
@@ -73,10 +74,13 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
 
     @wraps(function)
     def command(**values: Any) -> None:
+        arguments = dict(values)
         for key, group in groups.items():
             values[key] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         with exit_statuses():
             import_numpy()
+            if isinstance(output := values.get("output"), Output):
+                output.check(arguments)
             function(**values)
 
     command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

@@ -19,7 +19,7 @@ def run(
     predictions: Predictions,
     labels: Labels = None,
     *,
-    file: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The calibration file to write.")],
+    calibration_file: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The calibration file to write.")],
     target_accuracy: Annotated[
         float | None, Option(metavar="X", help="Also fit thresholds whose accepted answers reach this accuracy.")
     ] = None,
@@ -30,6 +30,9 @@ def run(
     target_precision: Annotated[
         list[str] | None, Option(metavar="QUESTION=X", help="The same for precision. Repeatable.")
     ] = None,
+    distinct: Annotated[
+        bool, Option("--distinct", help="Promise that no record is a copy of another, where no file has their text.")
+    ] = False,
     reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
@@ -40,22 +43,22 @@ def run(
     from clef_cli.files.writing import write_whole
     from clef_cli.reports.calibrate_report import describe_calibration
 
-    if file == Path("-"):
+    if calibration_file == Path("-"):
         raise ClefError(
             "-o needs a file, as standard output carries the report. --format json has the calibration too."
         )
-    output.check([predictions, labels, reading.questions], [file])
     result = calibrate(
         predictions,
         labels,
         target_accuracy=target_accuracy,
         target_recall=target_recall,
         target_precision=target_precision,
+        distinct=distinct,
         details=output.needs_details,
         bins=bins,
         seed=seed,
         **asdict(reading),
     )
-    with write_whole(file) as stream:
+    with write_whole(calibration_file) as stream:
         stream.write(to_json(result["calibration"]))
     output.emit(result, partial(describe_calibration, result), output.view())

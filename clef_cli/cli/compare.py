@@ -50,7 +50,6 @@ def run(
     from clef_cli.api.comparing import compare
     from clef_cli.reports.compare_report import describe_comparison
 
-    output.check([base, *new, labels, reading.questions], [rows] if rows else [])
     result = compare(
         base,
         *new,

@@ -46,7 +46,6 @@ def run(
     from clef_cli.api.evaluating import evaluate
     from clef_cli.reports.eval_report import describe_evaluation
 
-    output.check([predictions, labels, train, calibration, reading.questions], [rows] if rows else [])
     result = evaluate(
         predictions,
         labels,

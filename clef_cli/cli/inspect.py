@@ -24,11 +24,9 @@ def run(
 ) -> None:
     """List and check a head's config and tensors."""
     from clef_cli.api.inspecting import inspect
-    from clef_cli.api.loading import model_files
     from clef_cli.reports.document import View
     from clef_cli.reports.inspect_report import describe_inspection
 
-    output.check([config, *model_files(model, lm_head, backbone, against)])
     result = inspect(model, config=config, lm_head=lm_head, backbone=backbone, against=against)
     output.emit(result, lambda _: describe_inspection(result), View())
     if result["problems"]:

@@ -6,7 +6,7 @@ Every command's start imports this file, so what only a result needs is imported
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -35,16 +35,17 @@ class Output:
     def has_page(self) -> bool:
         return any(path.suffix.lower() == ".html" for path in self.reports or ())
 
-    def check(self, inputs: Iterable[object], also_written: Iterable[Path] = ()) -> None:
-        """Refuse, before any work, what could not be written after it."""
-        from clef_cli.files.writing import check_outputs
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        """Refuse, before any work, what could not be written after it. `arguments` are all the command's."""
+        from clef_cli.api.input_files import check_files
 
         for path in self.reports or ():
             if path.suffix.lower() not in _FORMATS:
                 raise ClefError(f"--report {path}: the name must end in {', '.join(_FORMATS)}.")
         if self.has_page:
             require_extra("plot", "an HTML report", "matplotlib")
-        check_outputs([*also_written, *(self.reports or ())], inputs)
+        also_written = [arguments[name] for name in ("calibration_file", "rows") if arguments.get(name)]
+        check_files(arguments, [*also_written, *(self.reports or ())])
 
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
         """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""

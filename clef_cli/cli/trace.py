@@ -29,12 +29,10 @@ def run(
     output: Output,
 ) -> None:
     """Name the first stage at which a port of the head goes wrong."""
-    from clef_cli.api.loading import find_model, model_files
     from clef_cli.api.tracing import trace
     from clef_cli.reports.document import View
     from clef_cli.reports.trace_report import describe_trace
 
-    output.check([records, parts.config, *model_files(find_model(model, records), parts.lm_head)])
     flags = asdict(parts) | asdict(arrays)
     result = trace(records, model, output=folder, against=against, tolerance=tolerance, any_states=any_states, **flags)
     output.emit(result, partial(describe_trace, result), View())

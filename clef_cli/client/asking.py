@@ -9,7 +9,7 @@ import orjson
 
 from clef_cli.client import wire
 from clef_cli.client.posting import FatalError, Poster, Reply
-from clef_cli.errors import ClefError, option, show, show_all
+from clef_cli.errors import ClefError, option, show
 from clef_cli.extraction.requests import Request, RequestReader
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import Job, Outcome, digest, encode_line
@@ -27,7 +27,7 @@ class Asker(Job):
     def __init__(self, reader: RequestReader, poster: Poster, model: str | None, *, keep_going: bool) -> None:
         self.reader, self.poster, self.model, self.keep_going = reader, poster, model, keep_going
         self._stopped_by: list[ClefError] = []
-        self._earlier_models: set[str | None] = set()  # the server's names, in the lines that are kept
+        self._served_models: list[str | None] = []  # the server's name for its model, once any answer has shown it
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -42,9 +42,15 @@ class Asker(Job):
         except ClefError:
             return super().key(row)
 
-    def reuse(self, row: Row, line: bytes) -> bytes:
-        self._earlier_models.add(orjson.loads(line).get("model"))
-        return line
+    def continue_from(self, line: bytes) -> None:
+        self._served_models = [_model_of(line)]
+
+    def outlasts_fresh_start(self, line: bytes) -> bool:
+        """People start afresh after changing the server's model, so its name must show that it is the same."""
+        return _model_of(line) is not None and _model_of(line) in self._served_models
+
+    def reuse(self, row: Row, line: bytes) -> bytes | None:
+        return line if _model_of(line) in self._served_models else None
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
         """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded.
@@ -96,11 +102,14 @@ class Asker(Job):
             return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
 
     def _check_same_model(self, model: str | None) -> None:
-        """People serve one quantisation after another at the same URL."""
-        if self._earlier_models and model not in self._earlier_models:
+        """People serve one quantisation after another at the same URL, and one output must not mix them."""
+        if not self._served_models:
+            self._served_models = [model]
+        if model not in self._served_models:
             raise FatalError(
-                f"cannot resume: the server's model is now {show(model)}, but the earlier answers are from "
-                f"{show_all(self._earlier_models)}. Run without {option('resume', True)} to start over."
+                f"the server's model is now {show(model)}, but the earlier answers are from "
+                f"{show(self._served_models[0])}. Serve that one again and pass {option('resume', True)}, or run "
+                "without it to start over."
             )
 
     def _fail(self, outcome: Outcome, *, fatal: bool) -> Outcome | None:
@@ -111,3 +120,8 @@ class Asker(Job):
         self._stopped_by.append(outcome.result)
         self.poster.stopped.set()
         return None
+
+
+def _model_of(line: bytes) -> str | None:
+    model: str | None = orjson.loads(line).get("model")
+    return model

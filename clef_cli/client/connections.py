@@ -1,6 +1,7 @@
 """The connections to a server, with their headers, proxies and certificates."""
 
 import ssl
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,9 +12,10 @@ from typing import Any
 import httpx
 
 from clef_cli.client.endpoint import Endpoint
-from clef_cli.errors import ClefError, first_line
+from clef_cli.errors import ClefError, first_line, option
 from clef_cli.version import __version__
 
+_OTHER_OPEN_FILES = 64  # for the input, the output, name lookups and whatever a calling program has open
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "identity",  # a small compressed reply could unpack to any size
@@ -48,6 +50,7 @@ class Connections:
     connections doubled the processor time."""
 
     def __init__(self, endpoint: Endpoint, timeout: float, count: int) -> None:
+        _allow_open_files(count)
         self._url, opened = endpoint.url, ExitStack()
         weakref.finalize(self, opened.close)
         try:
@@ -66,6 +69,24 @@ class Connections:
                 yield response
         finally:
             self._idle.append(connection)
+
+
+def _allow_open_files(connections: int) -> None:
+    """Each connection is an open file, and macOS allows only 256 unless a process asks for more."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    needed = connections + _OTHER_OPEN_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        except (OSError, ValueError):
+            raise ClefError(
+                f"{option('concurrency', connections)} needs {needed} open files, but this process may have only "
+                f"{hard}. Lower it, or raise the limit with `ulimit -n`."
+            ) from None
 
 
 def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) -> httpx.Client:

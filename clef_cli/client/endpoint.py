@@ -4,6 +4,8 @@ import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import unquote, unquote_plus
 
 import httpx
 
@@ -12,7 +14,8 @@ from clef_cli.errors import ClefError, option
 KEY_VARIABLE = "CLEF_API_KEY"
 
 _DEFAULT_PATH = "/v1/systemone"
-_KEY_PIECE = 8  # characters
+_PIECE = 8  # characters
+_SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,28 @@ class Endpoint:
         except ValueError:
             return self.url.host == "localhost"
 
-    def reveals_key(self, text: str) -> bool:
-        """A piece counts, since a server that repeats the key may cut it short or escape some of it."""
-        size = min(len(self.key), _KEY_PIECE)
-        return size > 0 and any(self.key[i : i + size] in text for i in range(len(self.key) - size + 1))
+    def reveals_secret(self, text: str) -> bool:
+        """A piece counts, since a server that repeats a secret may cut it short or escape some of it."""
+        return any(piece in text for piece in self._secret_pieces)
 
     def quote(self, text: str) -> str:
         """Text that came from the server, for a message."""
-        return "(withheld, because it repeats the key)" if self.reveals_key(text) else text
+        return "(withheld, because it repeats the key or the URL's query)" if self.reveals_secret(text) else text
+
+    @cached_property
+    def _secret_pieces(self) -> set[str]:
+        """Of the key, and of each value in the URL's query, both as it is sent and decoded."""
+        secrets = {self.key}
+        for pair in self.url.query.decode().split("&"):
+            value = pair.partition("=")[2]
+            # A short value, such as the 1 of version=1, is in many a harmless text, so it counts only with its name.
+            sent = value if len(value) >= _SHORTEST_SECRET else pair[-_PIECE:]
+            secrets |= {sent, unquote(sent), unquote_plus(sent)}
+        pieces = set()
+        for secret in filter(None, secrets):
+            size = min(len(secret), _PIECE)
+            pieces |= {secret[start : start + size] for start in range(len(secret) - size + 1)}
+        return pieces
 
 
 def _parse(text: str) -> httpx.URL:

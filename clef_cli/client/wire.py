@@ -13,6 +13,8 @@ from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.extraction.requests import Asked, Request
 from clef_cli.files.json_text import parse
 from clef_cli.files.sources import Fields
+from clef_cli.jobs.job import digest
+from clef_cli.logs.failures import failure_in, unwrap_result
 from clef_cli.logs.load import check_prediction
 from clef_cli.schema.fields import is_number, mapping
 
@@ -41,11 +43,13 @@ def prediction(request: Request, reply: Reply, endpoint: Endpoint) -> dict[str, 
     try:
         response = _response(reply.body)
         line: dict[str, Any] = {"id": request.id}
-        if isinstance(model := response.get("model"), str) and not endpoint.reveals_key(model):
-            line["model"] = model
+        if isinstance(model := response.get("model"), str):
+            # A name that must be withheld still has to tell one model from another.
+            line["model"] = f"withheld-{digest(model.encode())[:8]}" if endpoint.reveals_secret(model) else model
+        line["state_hash"] = request.state_hash
         line["answers"] = _answers(request, mapping(response["answers"], "'answers'"))
         if isinstance(usage := response.get("usage"), dict):
-            harmless = (name for name in usage if name in _USAGE_FIELDS or not endpoint.reveals_key(name))
+            harmless = (name for name in usage if name in _USAGE_FIELDS or not endpoint.reveals_secret(name))
             line["usage"] = {name: usage[name] for name in harmless if is_number(usage[name])}
         if isinstance(response.get("truncated"), bool):
             line["truncated"] = response["truncated"]
@@ -60,11 +64,17 @@ def _response(body: bytes) -> Fields:
         response = parse(body)
     except ClefError as error:
         raise ClefError(f"{error.problem} It starts: {excerpt(body) or 'with nothing'}") from None
-    while isinstance(response, dict) and "answers" not in response:
-        response = response.get("result")  # Workers AI's wrapper, of which there may be two
-    if not isinstance(response, dict):
+    fields = unwrap_result(response) if isinstance(response, dict) else {}
+    if fields.get("answers") is None:
         raise ClefError(f"it has no 'answers': {excerpt(body)}")
-    return response
+    _check_no_failure(fields)
+    return fields
+
+
+def _check_no_failure(fields: Fields) -> None:
+    """A server may report a failure with the status 200, and even beside answers."""
+    if failure := failure_in(fields):
+        raise ClefError(f"it {failure.reason}.")
 
 
 def _answers(request: Request, given: Fields) -> dict[str, Any]:
@@ -82,6 +92,7 @@ def _answers(request: Request, given: Fields) -> dict[str, Any]:
 
 def _answer(asked: Asked, given: Fields) -> dict[str, Any]:
     question = asked.question
+    _check_no_failure(given)
     if given.get("type", question.type) != question.type:
         raise ClefError(f"a {question.type} was asked, but the answer's type is {show(given['type'])}.")
     answer = {name: given[name] for name in _ANSWER_FIELDS if given.get(name) is not None}
@@ -92,7 +103,7 @@ def _answer(asked: Asked, given: Fields) -> dict[str, Any]:
     if question.type == "score":
         legend = answer["legend"] = dict(zip(question.options, asked.levels, strict=True))
         _check_legend(given.get("legend"), legend)
-    return {"type": question.type} | answer
+    return {"type": question.type} | answer | {"question_hash": asked.question_hash}
 
 
 def _check_field(name: str, value: Any, options: tuple[str, ...]) -> None:

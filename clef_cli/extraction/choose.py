@@ -1,17 +1,17 @@
 """Which backbone, adapter and tokenizer a model has. All but the loading needs no torch."""
 
+from pathlib import Path
 from typing import Any
 
 from clef_cli.checkpoint import compact_config
-from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, TRAIN_CONFIG, Parts
-from clef_cli.checkpoint.folders import read_config, resolve
+from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, MERGE_NOTE, TRAIN_CONFIG, Parts
+from clef_cli.checkpoint.folders import Folder, read_config, resolve
 from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
+from clef_cli.checkpoint.merges import is_merged_into
 from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone
 from clef_cli.errors import ClefError, option, require_extra
 from clef_cli.extraction.backbone import Backbone, BackboneFiles, BackboneOptions
 from clef_cli.files.sources import PathLike
-
-_MERGE_NOTE = "CLEF_FINETUNE.json"  # what `clef-finetune merge` leaves in its output
 
 
 def open_backbone(
@@ -60,13 +60,30 @@ def _with_adapter(parts: Parts) -> Parts:
     given = Parts(parts.backbone)
     if not parts.has_adapter:
         return given if given.has_adapter else parts
-    merged = read_config(given.folder, _MERGE_NOTE).get("train_config") == read_config(parts.folder, TRAIN_CONFIG)
+    merged = read_config(given.folder, MERGE_NOTE).get("train_config") == read_config(parts.folder, TRAIN_CONFIG)
     if merged or (given.has_adapter and given.folder != parts.folder):
-        raise ClefError(
-            f"{parts.folder} has an adapter, and {given.folder} is a fine-tune already. "
-            f"Pass one of them as {option('model')}, and at most its base as {option('backbone')}."
-        )
+        raise _already_tuned(parts, given.folder)
     return parts
+
+
+def _already_tuned(parts: Parts, backbone: Folder) -> ClefError:
+    return ClefError(
+        f"{parts.folder} has an adapter, and {backbone} is a fine-tune already. "
+        f"Pass one of them as {option('model')}, and at most its base as {option('backbone')}."
+    )
+
+
+def _is_merge_of(parts: Parts, adapter: Path) -> bool:
+    """Whether the backbone that the user gave is the fine-tune's own base with its adapter merged in."""
+    try:
+        return is_merged_into(parts.backbone, adapter, Parts(parts.folder).backbone)
+    except ClefError:  # the named base is not at hand, which is the usual reason for giving a backbone
+        return False
+
+
+def _is_in_4_bits(backbone: Folder) -> bool:
+    quantisation = read_config(backbone, BACKBONE_CONFIG).get("quantization_config")
+    return isinstance(quantisation, dict) and quantisation.get("load_in_4bit") is True
 
 
 def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> BackboneFiles:
@@ -79,7 +96,14 @@ def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> Back
         raise ClefError(
             f"{base} has an adapter among its weights. Move it into adapter/, or remove it if it is merged."
         )
+    if parts.given_backbone is None and parts.is_served_in_4_bits and not _is_in_4_bits(base):
+        raise ClefError(
+            f"{parts.folder} was trained on its base in 4 bits (load_in_4bit), and answers differently on {base} as it "
+            f"is. Pass {option('backbone')} with that base in bitsandbytes NF4, or with {base} to accept that."
+        )
     adapter, weights = parts.adapter, download_backbone(base)
+    if adapter and parts.given_backbone is not None and _is_merge_of(parts, adapter):
+        raise _already_tuned(parts, base)
     own_tokenizer = adapter and parts.folder.get(TOKENIZER_FILES[0])  # training may have added tokens
     tokenizer = own_tokenizer.parent if own_tokenizer else weights
     return BackboneFiles(str(base), weights, tokenizer, adapter, head, hidden_size, parts.max_length)

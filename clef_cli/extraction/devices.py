@@ -26,7 +26,13 @@ def free_memory(device: torch.device) -> list[int]:
     devices = torch.get_device_module(device.type) if device.type in ("cuda", "xpu") else None
     if devices is None or device.index is not None:
         return []
-    return [devices.mem_get_info(index)[0] for index in range(devices.device_count())]
+    free = []
+    for index in range(devices.device_count()):
+        try:
+            free.append(devices.mem_get_info(index)[0])
+        except RuntimeError:  # another process has filled the device, or holds it exclusively
+            free.append(0)
+    return free
 
 
 def device_map(
@@ -34,13 +40,15 @@ def device_map(
 ) -> dict[str, torch.device] | str:
     """Where transformers is to load the tensors of `model`, which need hold no values.
 
-    Tensors that the map leaves out stay on the CPU: the towers for images and audio, the lm_head, and any table
-    that the model looks up there, such as Qwen4's n-grams (90 GiB). If the rest is too large for the first device
+    Tensors that the map leaves out stay on the CPU: the towers for images and audio, an lm_head of its own, and any
+    table that the model looks up there, such as Qwen4's n-grams (90 GiB). If the rest is too large for the first device
     and there are more, transformers spreads the layers over them.
     """
-    prefix = next(name for name, module in model.named_modules() if module is text_model)
     on_cpu = tuple(getattr(model, "_no_placement_params", None) or ())
-    tensors = chain(text_model.named_parameters(prefix), text_model.named_buffers(prefix))
+    # A tied lm_head is the same tensor as the embeddings, so it goes with them, under each of its names.
+    placed = set(chain(text_model.parameters(), text_model.buffers()))
+    named = chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False))
+    tensors = [(name, tensor) for name, tensor in named if tensor in placed]
     sizes = {name: tensor.nbytes for name, tensor in tensors if not name.endswith(on_cpu)}
     if len(free) > 1 and sum(sizes.values()) > _WEIGHTS_SHARE * free[0]:
         return "balanced"

@@ -125,4 +125,13 @@ class Encoder:
     def _record(self, request: Request, encoded: Fields) -> Record:
         found = {name: encoded.get(name) for name in _ENCODED_FIELDS}
         present = {name: value for name, value in found.items() if value is not None and value is not False}
-        return {"id": request.id, **present, "provenance": self._backbone.provenance.to_json(), **request.carried}
+        pairs = zip(encoded["questions"], request.questions, strict=True)
+        present["questions"] = [{**placed, "question_hash": asked.question_hash} for placed, asked in pairs]
+        provenance = self._backbone.provenance.to_json()
+        return {
+            "id": request.id,
+            **present,
+            "state_hash": request.state_hash,
+            "provenance": provenance,
+            **request.carried,
+        }

@@ -31,7 +31,6 @@ class Extractor(Job):
 
     kept_journal = ".manifest"
     start_over = "overwrite"
-    repeatable = True
 
     def __init__(self, encoder: Encoder, folder: Path, shard: Shard | None) -> None:
         self._encoder, self._folder = encoder, folder

@@ -19,7 +19,7 @@ from clef_cli.errors import ClefError, first_line, option
 
 _KERNELS_SWITCH = "USE_HUB_KERNELS"
 # Only CUDA and XPU raise torch.OutOfMemoryError; the CPU and MPS raise a plain RuntimeError.
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size")
 
 
 @contextmanager

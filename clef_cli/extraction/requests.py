@@ -20,6 +20,7 @@ from clef_cli.logs.targets import target_resolver
 from clef_cli.logs.values import as_text
 from clef_cli.schema.catalog import Definition, QuestionCatalog, by_id
 from clef_cli.schema.fields import RecordId, SeenIds, decoded, is_blank, loose, mapping, plain, record_place
+from clef_cli.schema.hashes import question_hash, state_hash
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit, name
 
 _ROLES = ("id", "state", "label", "category", "rows")
@@ -36,6 +37,10 @@ class Asked:
     definition: Fields  # as it was given
     levels: tuple[str, ...]  # a score's texts
 
+    @property
+    def question_hash(self) -> str:
+        return question_hash(self.question, self.instructions, self.descriptions)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -43,6 +48,10 @@ class Request:
     state: Any
     questions: list[Asked]
     carried: dict[str, Any]  # the category, the labels and the user's other fields, as a record holds them
+
+    @property
+    def state_hash(self) -> str:
+        return state_hash(self.state)
 
 
 class RequestReader:

@@ -44,8 +44,6 @@ class Job(ABC):
     kept_journal: str | None = None
     # The switch that starts over, for a job that needs one.
     start_over: str | None = None
-    # Whether a row always gives the same line under the same settings, as a server's answer may not.
-    repeatable = False
     # Whether it tells the listener of each row itself, because its outcomes come long after most of the work.
     reports_progress = False
 
@@ -61,6 +59,13 @@ class Job(ABC):
     def key(self, row: Row) -> str:
         """A digest of all in `row` that the work depends on. A row with the key of a finished one is not redone."""
         return digest(row.content if isinstance(row.content, bytes) else repr(row.content).encode())
+
+    def continue_from(self, line: bytes) -> None:  # noqa: B027 (optional)
+        """Called before a resumed job starts, with a line that the latest attempt wrote."""
+
+    def outlasts_fresh_start(self, line: bytes) -> bool:
+        """Whether a line may still be reused after the job has been started again without `resume`."""
+        return True
 
     def reuse(self, row: Row, line: bytes) -> bytes | None:
         """The line for a row whose work was finished as `line`; None to do it again."""

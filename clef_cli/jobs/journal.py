@@ -37,6 +37,7 @@ class Attempt(NamedTuple):
     settings: Mapping[str, Any]
     resumed: bool
     entries: list[Entry]
+    had_failures: bool  # it ran to its end and wrote the output, but some rows failed
 
 
 class Journal(ExitStack):
@@ -85,6 +86,12 @@ class Journal(ExitStack):
             file.flush()
         return entry
 
+    def may_replace_output(self, lines: int) -> bool:
+        """Whether a run in which some rows failed may write its `lines`. It may only improve on another such run."""
+        if not self.output.exists():
+            return True
+        return bool(self.attempts) and self.attempts[0].had_failures and lines >= len(self.attempts[0].entries)
+
     def finish(self, entries: list[Entry], *, complete: bool) -> None:
         """Write these entries' lines as the output. If some rows failed, the journal stays, for resuming them."""
         if self._lines == self.output:  # the lines may change their order, so the journal needs its own copy
@@ -95,7 +102,7 @@ class Journal(ExitStack):
         # In this order, a kill at any point leaves lines together with the journal that describes them.
         if keep := self._always_kept or not complete:
             with write_whole(self._final) as final:
-                final.write(self._heading(resumed=False))
+                final.write(self._heading(resumed=False, had_failures=not complete))
                 final.writelines(map(_encode, entries))
         self.partial.unlink(missing_ok=True)
         self.journal.unlink(missing_ok=True)
@@ -117,7 +124,8 @@ class Journal(ExitStack):
         with self._lines.open("rb") as lines, self._entries.open("rb") as entries:
             for value in _whole_values(entries):
                 if isinstance(value, dict):
-                    self.attempts.append(Attempt(value.get("settings", {}), bool(value.get("resumed")), []))
+                    resumed, had_failures = bool(value.get("resumed")), bool(value.get("had_failures"))
+                    self.attempts.append(Attempt(value.get("settings", {}), resumed, [], had_failures))
                     continue
                 entry, line = Entry._make([*value, lines.tell()]), lines.readline()
                 if not line.endswith(b"\n"):  # the process died while writing it
@@ -146,8 +154,8 @@ class Journal(ExitStack):
         self._lines, self._reading = self.partial, None
         return self._writing
 
-    def _heading(self, *, resumed: bool) -> bytes:
-        return json.dumps({"format": "clef-journal", "settings": self.settings, "resumed": resumed}).encode() + b"\n"
+    def _heading(self, **facts: bool) -> bytes:
+        return json.dumps({"format": "clef-journal", "settings": self.settings, **facts}).encode() + b"\n"
 
 
 def _is_journal(path: Path) -> bool:

@@ -21,7 +21,10 @@ class FinishedWork:
         if journal.attempts and not attempts:
             raise self._refusal(f"{_changed_settings(journal)} changed since the earlier attempt")
         start = max((i for i, attempt in enumerate(attempts) if not attempt.resumed), default=0)
-        self._set_aside = _by_key(attempts[:start]) if job.repeatable else {}  # by a fresh start
+        if attempts:
+            job.continue_from(journal.line(attempts[-1].entries[0]))
+        set_aside = _by_key(attempts[:start])  # by a fresh start
+        self._set_aside = {key: one for key, one in set_aside.items() if job.outlasts_fresh_start(journal.line(one))}
         self._unclaimed = _by_key(attempts[start:])
         self._at_position = {entry.position: key for key, entry in self._unclaimed.items()}
         self.count = len(self._unclaimed.keys() | self._set_aside.keys())

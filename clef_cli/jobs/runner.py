@@ -104,9 +104,15 @@ class _Runner:
             if finished:
                 finished.check_length(len(entries))
             announce()
-            failed = self.totals["failed"]
-            if failed and not self.totals["done"]:  # a mistake in the command, which must not cost the earlier file
+            done, failed = self.totals["done"], self.totals["failed"]
+            if failed and not done:  # a mistake in the command, which must not cost the earlier file
                 raise ClefError(f"all of {count(failed, 'record')} failed, so {output} was not written.")
+            if failed and not journal.may_replace_output(done):
+                raise ClefError(
+                    f"{failed:,} of {count(done + failed, 'record')} failed, so the earlier {output} was left as it "
+                    f"is. The other results are saved: run again with {option('resume', True)} once the cause is "
+                    f"mended, or delete {output} first to have them written without the failed ones."
+                )
             journal.finish([entry for entry in entries if entry], complete=not failed)
 
     def _finished_work(self, journal: Journal) -> FinishedWork | None:

@@ -44,6 +44,7 @@ class AnswerColumns:
     input_tokens: Ints  # [N]
     repeat: Column | None
     own: dict[str, Column]
+    hashes: dict[str, Column]
     place_of: Callable[[int], tuple[str, ...]]  # where an answer stands in its file
 
     @cached_property
@@ -103,6 +104,7 @@ def checked_answers(columns: AnswerColumns) -> Answers:
         input_tokens=columns.input_tokens if columns.input_tokens.max() >= 0 else None,
         repeat=columns.repeat,
         columns=columns.own,
+        hashes=columns.hashes,
     )
 
 

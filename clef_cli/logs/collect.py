@@ -71,6 +71,7 @@ def collect_columns(
         input_tokens=of_rows("usage", lambda row: row.input_tokens, -1),
         repeat=order.repeat,
         own={name: column.take(indices) for name, column in _own_columns(log, answers, labels).items()},
+        hashes={name: column.take(indices) for name, column in _hash_columns(log, answers).items()},
         place_of=lambda row: answers[indices[row]].row.place(answers[indices[row]].question),
     )
 
@@ -88,6 +89,15 @@ def collect_categories(file: LogFile, order: AnswerOrder) -> Categories:
                     *row.place(),
                 )
     return Categories(*_sorted_codes(list(map(category_of.get, order.records))))
+
+
+def _hash_columns(log: LogFile, answers: Sequence[Answer]) -> dict[str, Column]:
+    texts = {}
+    for name in {"state_hash", "fitted_on"} & set(log.names.columns.values()):
+        texts[name] = [getattr(answer.row, name) for answer in answers]
+    if any(written.question_hash for written in log.formats):
+        texts["question_hash"] = [answer.format.question_hash for answer in answers]
+    return {name: Column(*_codes(values)) for name, values in texts.items()}
 
 
 def _own_columns(log: LogFile, answers: Sequence[Answer], labels: LogFile | None) -> dict[str, Column]:

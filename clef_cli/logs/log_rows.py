@@ -37,6 +37,8 @@ class LogRow:
     own: dict[str, str] | None = None  # those of the user's own fields that were asked for
     truncated: bool = False
     input_tokens: int = -1
+    state_hash: str | None = None
+    fitted_on: str | None = None  # what `score --calibration` knew of the record
 
     def place(self, question: str | None = None) -> tuple[str, ...]:
         """Where the row, or one of its questions, stands, for a message."""

@@ -45,6 +45,7 @@ ANSWER_ROLES = ("type", "probabilities", "logits", "options", "choice", "confide
 RESERVED = frozenset(
     {"id", "record_id", "questions", "hidden", "lexical", "input_ids", "ids", "attention_mask", "provenance"}
     | {*LABEL_FIELDS, "answers", "result", "model", "config", "calibration", "usage", "truncated"}
+    | {"state_hash", "fitted_on"}
 )
 
 # These roles also go by their own name, but only in a row that has no usual one: beside that, it may hold prose.

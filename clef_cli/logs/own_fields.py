@@ -1,13 +1,12 @@
 """The user's own fields, which --by slices by and --rows writes out."""
 
-import hashlib
-
 from clef_cli.files.sources import Fields
 from clef_cli.logs.names import RESERVED, FieldNames
 from clef_cli.logs.paths import value_at
 from clef_cli.logs.settings import OwnFields
 from clef_cli.logs.values import as_text
-from clef_cli.schema.fields import checked_text, loose
+from clef_cli.schema.fields import checked_text, is_blank, loose, plain
+from clef_cli.schema.hashes import state_hash
 
 # These are read for a role, and may still be of use to the user beside each answer.
 _OWN_ROLES = ("category", "state", "decision", "truth")
@@ -19,7 +18,7 @@ class OwnFieldReader:
 
     def __init__(self, wanted: OwnFields, names: FieldNames) -> None:
         self._wanted, self._names = wanted, names
-        self._find_state = names.renamer(("state",))
+        self._find_state = names.renamer(("state", "state_hash"))
         self._found: dict[str, None] = {}
 
     def read_row(self, fields: Fields) -> dict[str, str]:
@@ -48,11 +47,10 @@ class OwnFieldReader:
         return name not in RESERVED and (role is None or role in _OWN_ROLES or loose(name) in _OWN_NAMES)
 
     def _state_hash(self, fields: Fields) -> dict[str, str | None]:
-        # A record has no state, so among its own fields `state` is more likely to be Texas.
-        if "provenance" in fields and "state" not in self._names.given:
-            return {}
+        """The hash of a row's state, or else the hash that it has."""
         named = self._find_state(fields)
-        if "state" not in named:
-            return {}
-        state = as_text(named["state"], self._names.is_table)
-        return {"state": hashlib.sha256(state.encode()).hexdigest()[:16] if state else None}
+        # A record has no state, so among its own fields `state` is more likely to be Texas.
+        is_record = "provenance" in fields and "state" not in self._names.given
+        if "state" in named and not is_record and not is_blank(named["state"]):
+            return {"state": state_hash(plain(named["state"]))}
+        return {"state": as_text(named["state_hash"])} if "state_hash" in named else {}

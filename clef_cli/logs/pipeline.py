@@ -60,8 +60,9 @@ def read_files(
             known.questions.add(UNNAMED)
         files.append(read_labels(LogSource(labels, "labels", given), settings, known, own))
 
-    # Most rows have no error, and only `calibrate` reads the state, so a file may well lack those two.
-    required = {role: names for role, names in given.items() if role not in ("error", "state")}
+    # Most rows have no error, so a file may well lack that field. Only `calibrate` reads the state.
+    unchecked = ("error",) if own.state else ("error", "state")
+    required = {role: names for role, names in given.items() if role not in unchecked}
     hints.check_names_used(required, [file.names for file in files], [row for file in files for row in file.sample])
     for name in own.names:
         if not any(name in file.own_names for file in files):

@@ -17,7 +17,7 @@ from clef_cli.logs.failures import Reported, reported_failure
 from clef_cli.logs.labels import KnownNames, Label
 from clef_cli.logs.log_rows import LogRow
 from clef_cli.logs.names import ANSWER_ROLES, FieldNames, Named
-from clef_cli.logs.values import as_number, as_object, as_truth
+from clef_cli.logs.values import as_number, as_object, as_text, as_truth
 from clef_cli.schema.catalog import level_texts
 from clef_cli.schema.fields import is_blank, loose, mapping, pick, plain
 from clef_cli.schema.questions import TYPE_SPELLINGS, TYPES, default_options, name, type_name
@@ -30,7 +30,7 @@ NUMBER_ROLES = ("probabilities", "logits", "noul", "probability", "confidence")
 
 OUTCOME_ROLES = (*NUMBER_ROLES, "choice")
 
-_ANSWER_FIELDS = (*ANSWER_ROLES, "noul", "probability", "legend", "abstained")
+_ANSWER_FIELDS = (*ANSWER_ROLES, "noul", "probability", "legend", "abstained", "question_hash")
 
 WrittenAnswers = Mapping[str | None, Named]  # a row's answers by question id, each with its fields by role
 
@@ -54,6 +54,7 @@ class AnswerFormat:
     decision: str | None = None
     abstained: bool | None = None
     is_calibrated: bool = False  # its row names a calibration
+    question_hash: str | None = None
 
     @property
     def probability_count(self) -> int:
@@ -168,7 +169,7 @@ class AnswerReader:
             raise ClefError(
                 f"it has an answer, but its {show(failure.field)} is {show(failure.value)}. If that means that the "
                 f"request failed, pass {option('field', {'error': failure.field})}. If it is your own mark for a "
-                f"wrong answer, pass {option('field', {'error': ''})}, and name any field that does report failures too."
+                f"wrong answer, pass {option('field', {'error': ''})}, and name the field that does report failures."
             )
         return failure.reason
 
@@ -217,6 +218,7 @@ class AnswerReader:
             decision,
             abstained,
             is_calibrated,
+            as_text(fields["question_hash"], is_cell) if "question_hash" in fields else None,
         )
         return self.formats.get(parts) or self._new_format(parts)
 

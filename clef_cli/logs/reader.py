@@ -33,7 +33,7 @@ from clef_cli.schema.provenance import Origin
 
 _SAMPLE_ROWS = 20
 _LABEL_ROW_ROLES = ("id", "repeat", "question")
-_PREDICTION_ROW_ROLES = (*_LABEL_ROW_ROLES, "answers", "error", "truncated", "usage")
+_PREDICTION_ROW_ROLES = (*_LABEL_ROW_ROLES, "answers", "error", "truncated", "usage", "state_hash", "fitted_on")
 
 
 @dataclass(eq=False)
@@ -202,6 +202,10 @@ class _FileReader:
             row.truncated = as_truth(named["truncated"], self._names.is_table) is True
         if "usage" in named:
             row.input_tokens = _input_tokens(named["usage"], self._names.is_table)
+        if "state_hash" in named:
+            row.state_hash = as_text(named["state_hash"], self._names.is_table)
+        if "fitted_on" in named:
+            row.fitted_on = as_text(named["fitted_on"], self._names.is_table)
         answers, failures = self._answers.read_row(written, row, failure, self._is_calibrated)
         self._known.questions.update(written)
         self._known.questions.discard(None)

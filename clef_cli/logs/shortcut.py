@@ -258,6 +258,7 @@ def _copied_to_all(examples: Joined, rows: _FlatRows, records: _Records) -> Join
         truncated=columns.truncated[model],
         input_tokens=columns.input_tokens[model],
         own={name: column.take(model) for name, column in columns.own.items()},
+        hashes={name: column.take(model) for name, column in columns.hashes.items()},
         place_of=lambda _: (),
     )
     categories = Categories(examples.categories.names, examples.categories.of_record[records.example])

@@ -25,7 +25,7 @@ def describe_calibration(result: CalibrationResult, view: View) -> Document:
     blocks += parts.ledger(result["ledger"])
     blocks += parts.cautions(before)
     if result["copies"]:
-        blocks.append(Note(f"Copies of other records count once with them: {count(result['copies'], 'record')}."))
+        blocks.append(Note(f"{count(result['copies'], 'record')} had another's state, and counted once with it."))
     blocks += _scalings(result, view)
     if result["thresholds"]:
         blocks += _thresholds(result["thresholds"], result["calibration"]["target_accuracy"], view)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clef_cli.errors import count, show
+from clef_cli.errors import count, show, show_all
 from clef_cli.evaluation.comparison.changes import PAIR_METRICS
 from clef_cli.evaluation.comparison.runs import BaseRun, Comparison, NewRun
 from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS
@@ -23,7 +23,7 @@ def describe_comparison(result: Comparison, view: View) -> Document:
     base, runs = result["base"], sorted(result["runs"], key=lambda run: run["rank"])
     every: list[BaseRun] = [base, *runs]
     by, in_full = [grouping(name) for name in result["by"]], len(runs) == 1 or view.details
-    blocks: list[Block] = [note for run in runs for note in _token_mismatches(base, run)]
+    blocks: list[Block] = [note for run in runs for note in _other_inputs(base, run)]
     blocks.append(parts.summary(result["n_questions"], result["skipped"], result["signature"]))
     blocks += [note for run in every for note in parts.ledger(run["ledger"], run["name"])]
     blocks += [note for run in every for note in parts.cautions(run, run["name"])]
@@ -47,15 +47,23 @@ def describe_comparison(result: Comparison, view: View) -> Document:
     return parts.gated("compare", blocks, verdicts, view)
 
 
-def _token_mismatches(base: BaseRun, run: NewRun) -> list[Note]:
-    if not run["mismatched"]:
-        return []
-    first = run["mismatched"][0]
-    text = (
-        f"{run['name']} read other tokens than {base['name']} in {count(len(run['mismatched']), 'record')}, such as "
-        f"{first['new']:,} for {first['base']:,} in {show(first['id'])}. Check its tokenizer and context length."
-    )
-    return [Note(text, "bad")]
+def _other_inputs(base: BaseRun, run: NewRun) -> list[Note]:
+    """Whether a run was asked something else than the base was, in which case its answers are bound to differ."""
+    between, texts = f"{base['name']} and {run['name']}", []
+    if run["reworded"]:
+        texts.append(f"The questions were reworded between {between}: {show_all(run['reworded'])}.")
+    if run["other_texts"]:
+        records = count(len(run["other_texts"]), "record")
+        texts.append(f"The texts differ between {between} in {records}: {show_all(run['other_texts'])}.")
+    other_texts = set(run["other_texts"])
+    unexplained = [] if run["reworded"] else [one for one in run["mismatched"] if one["id"] not in other_texts]
+    if unexplained:
+        first = unexplained[0]
+        texts.append(
+            f"{run['name']} read other tokens than {base['name']} in {count(len(unexplained), 'record')}, such as "
+            f"{first['new']:,} for {first['base']:,} in {show(first['id'])}. Check its tokenizer and context length."
+        )
+    return [Note(text, "bad") for text in texts]
 
 
 def _ranking(base: BaseRun, runs: list[NewRun], metric: str) -> Table:

@@ -62,6 +62,11 @@ class Column(NamedTuple):
     def take(self, rows: Ints) -> "Column":
         return Column(self.values, self.of[rows])
 
+    def texts(self) -> list[str | None]:
+        """Each answer's value."""
+        texts: list[str | None] = np.array([*self.values, None], object)[self.of].tolist()
+        return texts
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -87,6 +92,8 @@ class Answers:
     input_tokens: Ints | None = None  # [N], of its record; -1 where unknown
     repeat: Column | None = None  # the name of its repeat
     columns: Mapping[str, Column] = field(default_factory=dict)  # those of the user's fields that were asked for
+    # Those of "state_hash", "question_hash" and "fitted_on" that any prediction has.
+    hashes: Mapping[str, Column] = field(default_factory=dict)
     ledger: Counts = field(default_factory=dict)  # where all that was read ended up
 
     @property
@@ -117,6 +124,15 @@ class Answers:
         """Each option's place [O] in `catalog.options`."""
         return self.catalog.options[1][Ragged(self.catalog.option_counts).options_of(self.question)]
 
+    def wordings(self) -> dict[str, list[str]]:
+        """The distinct hashes of each question's wording, by question id, where the predictions have them."""
+        found: dict[str, set[str]] = {}
+        if column := self.hashes.get("question_hash"):
+            known = column.of >= 0
+            for question, code in set(zip(self.question[known].tolist(), column.of[known].tolist(), strict=True)):
+                found.setdefault(self.catalog.questions[question].id, set()).add(column.values[code])
+        return {identifier: sorted(found[identifier]) for identifier in sorted(found)}
+
     def identify(self, row: int) -> tuple[str, Question]:
         return self.record_ids[self.record[row]], self.catalog.questions[self.question[row]]
 
@@ -130,6 +146,7 @@ class Answers:
             logits=self.logits[options],
             repeat=self.repeat and self.repeat.take(rows),
             columns={name: column.take(rows) for name, column in self.columns.items()},
+            hashes={name: column.take(rows) for name, column in self.hashes.items()},
             **{name: values[rows] for name in _PER_ANSWER if (values := getattr(self, name)) is not None},
         )
 

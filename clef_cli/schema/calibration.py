@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from clef_cli.errors import ClefError
+from clef_cli.errors import ClefError, show
 from clef_cli.schema.provenance import Origin, fingerprint, is_fingerprint
 from clef_cli.schema.questions import Question
 
 FORMAT = "clef-calibration"
-VERSION = 2
+VERSION = 3
 DEFAULT_FLOOR = 1e-12
 
 # What a scaling is applied to. "either" means an answer's logits if it has them, and else its probabilities.
@@ -36,6 +36,7 @@ class FittedOn(NamedTuple):
     labels: str  # of every label, with its record's and its question's id
     answers: str  # of every label with its prediction, whatever the record's id
     sample: str  # of some single labels, one after another
+    records: str = ""  # of each record's id with its state's hash, one after another
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Calibration:
     thresholds: Mapping[str, float | None] | None = None  # the least confidence that is accepted, by question id
     cuts: Mapping[str, float] = field(default_factory=dict)  # the least P(true) that is decided true, by question id
     fitted_on: FittedOn | None = None
+    wordings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the hashes that it was fitted to, by id
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -62,6 +64,7 @@ class Calibration:
             "target_accuracy": self.target_accuracy,
             "thresholds": self.thresholds,
             "cuts": self.cuts,
+            "wordings": self.wordings,
             "fitted_on": self.fitted_on and self.fitted_on._asdict(),
         }
 
@@ -81,6 +84,15 @@ class Calibration:
 
     def scaling(self, question: Question) -> Scaling | None:
         return self.questions.get(question.id, self.types.get(question.type))
+
+    def check_wording(self, identifier: str, question_hash: str) -> None:
+        """Refuse an answer to a question that has been reworded since the fit."""
+        if identifier in self.wordings and question_hash not in self.wordings[identifier]:
+            raise ClefError(
+                "its instructions or criteria were reworded after the calibration was fitted, so that no longer "
+                "holds. Run `clef calibrate` on answers to the question as it is now.",
+                f"question {show(identifier)}",
+            )
 
     def check_origin(self, origin: Origin) -> None:
         """Refuse predictions that are known to be made in another way than those that it was fitted to."""

@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 
 _VERSION_1_KEYS = {"format", "version", "model", "temperatures", "target_accuracy", "thresholds"}
 _VERSION_2_KEYS = _VERSION_1_KEYS | {"config", "provenance", "input", "floors", "questions", "cuts", "fitted_on"}
+_VERSION_3_KEYS = _VERSION_2_KEYS | {"wordings"}
 _LARGEST_BIAS = 1e6
 
 
@@ -23,7 +24,7 @@ def read_calibration(source: PathLike | Fields) -> Calibration:
     fields = read_object(source, "a calibration")
     with at(source_name(source, "calibration")):
         fields = _migrated(fields)
-        _check_keys(fields, _VERSION_2_KEYS)
+        _check_keys(fields, _VERSION_3_KEYS)
         if fields.get("input") not in get_args(Input):
             raise ClefError(f"'input' must be {' or '.join(get_args(Input))}, found {show(fields.get('input'))}.")
         temperatures = _entries(fields.get("temperatures"), "temperatures", _temperature)
@@ -40,6 +41,7 @@ def read_calibration(source: PathLike | Fields) -> Calibration:
             None if thresholds is None else _entries(thresholds, "thresholds", _threshold),
             _entries(fields.get("cuts", {}), "cuts", _probability),
             _fitted_on(fields.get("fitted_on")),
+            _entries(fields.get("wordings", {}), "wordings", _hashes),
         )
 
 
@@ -49,15 +51,17 @@ def check_temperature(value: Any, what: str) -> None:
 
 
 def _migrated(fields: Fields) -> Fields:
-    """A file of any version as version 2."""
+    """A file of any version as the latest. Each version has only added keys."""
     if fields.get("format") != FORMAT:
         raise ClefError("this is not a calibration. `clef calibrate -o FILE` writes one.")
     version = fields.get("version")
     if version == 1:
         _check_keys(fields, _VERSION_1_KEYS)
         return {**fields, "input": "either"}
-    if version != VERSION:
-        raise ClefError(f"the calibration is version {show(version)}; this clef reads versions 1 and {VERSION}.")
+    if version == 2:
+        _check_keys(fields, _VERSION_2_KEYS)
+    elif version != VERSION:
+        raise ClefError(f"the calibration is version {show(version)}; this clef reads versions 1 to {VERSION}.")
     return fields
 
 
@@ -103,6 +107,12 @@ def _threshold(value: Any) -> float | None:
     return None if value is None else _probability(value)
 
 
+def _hashes(value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(text, str) for text in value):
+        raise ClefError(f"the value must be a list of hashes, found {show(value)}.")
+    return value
+
+
 def _scaling(value: Any) -> Scaling | None:
     if value is None:
         return None
@@ -126,7 +136,8 @@ def _origin(fields: Fields) -> Origin:
 def _fitted_on(value: Any) -> FittedOn | None:
     if value is None:
         return None
-    hashes = [mapping(value, "'fitted_on'").get(key) for key in FittedOn._fields]
-    if not all(isinstance(text, str) and re.fullmatch("(?:[0-9a-f]{12})+", text) for text in hashes):
+    given = {**FittedOn._field_defaults, **mapping(value, "'fitted_on'")}
+    hashes = [given.get(key) for key in FittedOn._fields]
+    if not all(isinstance(text, str) and re.fullmatch("(?:[0-9a-f]{12})*", text) for text in hashes):
         raise ClefError(f"'fitted_on' must be as `clef calibrate` wrote it, found {show(value)}.")
     return FittedOn(*map(str, hashes))

@@ -1,22 +1,26 @@
-"""Worker processes, for rows whose time goes to Python. They are forked, so they share the parent's weights."""
+"""Worker processes, for rows whose time goes to Python. They are forked, so they share the parent's weights.
 
-import os
+Each worker has a pipe of its own. On a shared one, as in `concurrent.futures`, a worker that is killed halfway through
+a message leaves the parent waiting for the rest for ever.
+"""
+
 import signal
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor, Future
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from clef_cli.errors import ClefError, option
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import Outcome
-from clef_cli.scoring.workers import one_blas_thread
+from clef_cli.scoring.workers import Workers, one_blas_thread
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 Work = Callable[[Iterable[Row]], list[Outcome]]
-
-_work: Work  # set in each worker
 
 
 def can_fork() -> bool:
@@ -28,44 +32,53 @@ def can_fork() -> bool:
 
 def map_in_processes(work: Work, chunks: Iterable[Iterable[Row]], count: int) -> Generator[list[Outcome], None, None]:
     """`work` for each chunk, in order, reading only a little ahead. It gives an outcome for each row, in order."""
-    from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    running: deque[tuple[list[Row], Future[list[tuple[Any, ...]]]]] = deque()
+    context = get_context("fork")
+    pipes: list[Connection] = []
+    processes = []
+    idle: SimpleQueue[Connection] = SimpleQueue()
 
-    def oldest() -> list[Outcome]:
-        rows, future = running.popleft()
-        return [Outcome(row, *rest) for row, rest in zip(rows, future.result(), strict=True)]
+    def hand_over(rows: list[Row]) -> list[Outcome]:
+        pipe = idle.get()
+        try:
+            pipe.send([*map(tuple, rows)])  # plain tuples pickle several times faster
+            results = pipe.recv()
+        except (EOFError, OSError) as error:
+            raise ClefError(f"a worker was killed, perhaps for memory. Try fewer {option('threads')}.") from error
+        finally:
+            idle.put(pipe)
+        if isinstance(results, Exception):
+            raise results
+        return [Outcome(row, *rest) for row, rest in zip(rows, results, strict=True)]
 
-    pool = ProcessPoolExecutor(count, get_context("fork"), _start_worker, (work,))
     try:
-        for rows in map(list, chunks):
-            running.append((rows, pool.submit(_do, [*map(tuple, rows)])))  # plain tuples pickle several times faster
-            if len(running) > 2 * count:
-                yield oldest()
-        while running:
-            yield oldest()
-    except BrokenExecutor as error:
-        raise ClefError(f"a worker process was killed, perhaps for memory. Try fewer {option('threads')}.") from error
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            pipes.append(ours)
+            processes.append(context.Process(target=_serve, args=(work, theirs, pipes), daemon=True))
+            processes[-1].start()
+            theirs.close()
+            idle.put(ours)
+        with closing(Workers(count).map(hand_over, map(list, chunks))) as outcomes:
+            yield from outcomes
     finally:
-        pool.shutdown(wait=not running, cancel_futures=True)
+        for process in filter(lambda process: process.is_alive(), processes):
+            process.kill()
+            process.join()
 
 
-def _start_worker(work: Work) -> None:
-    from multiprocessing import parent_process
-
-    def follow_parent() -> None:
-        """A worker that outlived its parent would keep the output locked and the pipe open."""
-        if parent := parent_process():
-            parent.join()
-        os._exit(1)
-
-    global _work
-    _work = work
+def _serve(work: Work, pipe: "Connection", parents_ends: Sequence["Connection"]) -> None:
+    """A worker's life. It ends when the parent does, since otherwise it would keep the output locked."""
+    for inherited in parents_ends:
+        inherited.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
     one_blas_thread()
-
-
-def _do(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    return [outcome[1:] for outcome in _work(map(Row._make, rows))]
+    with suppress(EOFError, OSError):
+        while True:
+            rows = pipe.recv()
+            try:
+                results: object = [outcome[1:] for outcome in work(map(Row._make, rows))]
+            except Exception as error:
+                results = error
+            pipe.send(results)

@@ -19,6 +19,7 @@ from clef_cli.files.sources import Fields, check_path
 from clef_cli.forward.inputs import Floats, Ints
 from clef_cli.jobs.job import Stamps
 from clef_cli.schema.fields import LABEL_FIELDS, RecordId, is_whole, record_id
+from clef_cli.schema.hashes import tokens_hash
 from clef_cli.schema.provenance import Provenance
 from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
 from clef_cli.scoring.spans import Schema, read_schema
@@ -50,6 +51,8 @@ class Record(NamedTuple):
     input_tokens: int | None
     truncated: bool
     provenance: Provenance | None
+    state_hash: str | None
+    question_hashes: Mapping[str, str]  # by question id, of those that have one
 
     @property
     def files(self) -> Stamps:
@@ -102,6 +105,8 @@ class RecordReader:
             _stated_tokens(fields) if token_ids is None else len(token_ids),
             fields.get("truncated") is True,
             Provenance.read(fields.get("provenance")),
+            _state_hash(fields, token_ids),
+            schema.question_hashes,
         )
 
     def _arrays(self, source: Any, *names: str) -> dict[str, Matrix]:
@@ -182,6 +187,13 @@ def identify(fields: Fields) -> RecordId:
     if (identifier := record_id(fields)) is None:
         raise ClefError("the record has no 'id'.")
     return identifier
+
+
+def _state_hash(fields: Fields, token_ids: Ints | None) -> str | None:
+    given = fields.get("state_hash")
+    if isinstance(given, str):
+        return given
+    return None if token_ids is None else tokens_hash(token_ids)
 
 
 def _stated_tokens(fields: Fields) -> int | None:

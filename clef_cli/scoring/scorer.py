@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from clef_cli.checkpoint.weights import usable_cores
 from clef_cli.errors import ClefError
 from clef_cli.files.rows import Row
 from clef_cli.forward.inputs import Floats, Spread, in_turn
@@ -18,7 +17,7 @@ from clef_cli.scoring.batches import CHUNK_ROWS, Batch, batches, chunks
 from clef_cli.scoring.processes import can_fork, map_in_processes
 from clef_cli.scoring.records import Record, RecordReader, identify, record_fields
 from clef_cli.scoring.wording import Wording
-from clef_cli.scoring.workers import Workers, keep_freed_memory
+from clef_cli.scoring.workers import Workers, default_workers, keep_freed_memory
 
 # With a head this small and lines this short, most of the time goes to Python, which threads cannot share.
 _SMALL_HEAD = 20_000_000  # parameters
@@ -27,11 +26,9 @@ _WORTH_FORKING = 4 * CHUNK_ROWS
 
 
 class Scorer(Job):
-    repeatable = True
-
     def __init__(self, reader: RecordReader, wording: Wording, threads: int | None) -> None:
         self.reader, self.model, self.wording = reader, reader.model, wording
-        self.threads = threads or usable_cores()
+        self.threads = threads or default_workers()
         keep_freed_memory()
 
     @property

@@ -25,6 +25,7 @@ class Schema(NamedTuple):
     question_spans: list[Span]
     option_spans: list[Span]  # of all questions, in order
     levels: dict[str, tuple[str, ...]]
+    question_hashes: dict[str, str]  # by question id, of those that have one
 
 
 def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
@@ -32,7 +33,7 @@ def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
     if not isinstance(listed, list | tuple) or not listed:
         raise ClefError(f"'questions' must be a list of at least one question, found {show(listed)}.")
     check_limit(len(listed), MAX_QUESTIONS, "questions")
-    schema, seen = Schema([], [], [], {}), set()
+    schema, seen = Schema([], [], [], {}, {}), set()
     for number, given in enumerate(listed, 1):
         identifier: str | int = number
         try:
@@ -69,6 +70,8 @@ def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, ve
     schema.questions.append(question)
     if question_type == "score" and isinstance(levels := fields.get("criteria"), list) and len(levels) == len(spans):
         schema.levels[identifier] = level_texts(levels)
+    if "question_hash" in fields and isinstance(fields["question_hash"], str):
+        schema.question_hashes[identifier] = fields["question_hash"]
     schema.question_spans.append(_span(pick(fields, "question_span", "span"), rows, vectors, None))
     schema.option_spans.extend(
         [_span(span, rows, vectors, option) for span, option in zip(spans, question.options, strict=True)]

@@ -13,6 +13,7 @@ from clef_cli.ragged import Ragged
 from clef_cli.schema.calibrated import calibrated
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fields import RecordId
+from clef_cli.schema.fitted_labels import FittedRecords
 from clef_cli.schema.provenance import Origin, Provenance
 from clef_cli.schema.questions import Question
 from clef_cli.scoring.records import Record
@@ -29,6 +30,7 @@ class Answer(TypedDict):
     legend: NotRequired[dict[str, str]]  # a score's text for each level
     abstained: NotRequired[bool]  # under a calibration with thresholds
     decision: NotRequired[bool]  # of a noul, under a calibration with a cut for it
+    question_hash: NotRequired[str]
 
 
 class Prediction(TypedDict):
@@ -37,6 +39,8 @@ class Prediction(TypedDict):
     config: NotRequired[str]
     provenance: NotRequired[dict[str, str | None]]
     calibration: NotRequired[str]
+    state_hash: NotRequired[str]
+    fitted_on: NotRequired[str]  # if the record may be among those that fitted the calibration
     answers: dict[str, Answer]
     usage: NotRequired[dict[str, int]]
     truncated: bool
@@ -46,6 +50,7 @@ class Wording:
     def __init__(self, model: Model, calibration: Calibration | None, any_states: bool) -> None:
         self.model, self.calibration, self.any_states = model, calibration, any_states
         self._origins: dict[Provenance | None, dict[str, Any]] = {}
+        self._fitted = FittedRecords(calibration.fitted_on) if calibration and calibration.fitted_on else None
         if calibration:
             self._origin(None)  # one for another head is refused before any record is scored
 
@@ -68,7 +73,16 @@ class Wording:
                 levels = record.levels.get(question.id)
                 legend = {level: levels[int(level)] if levels else level for level in question.options}
                 answers[question.id]["legend"] = legend
-        prediction = {"id": record.id, **self._origin(record.provenance), "answers": answers}
+        for identifier, wording in record.question_hashes.items():
+            answers[identifier]["question_hash"] = wording
+            if self.calibration:
+                self.calibration.check_wording(identifier, wording)
+        prediction = {"id": record.id, **self._origin(record.provenance)}
+        if record.state_hash is not None:
+            prediction["state_hash"] = record.state_hash
+        if self._fitted and (mark := self._fitted.mark(str(record.id), record.state_hash, list(answers))):
+            prediction["fitted_on"] = mark
+        prediction["answers"] = answers
         if record.input_tokens is not None:
             prediction["usage"] = {"input_tokens": record.input_tokens, "output_tokens": 0}
         prediction["truncated"] = record.truncated

@@ -5,6 +5,7 @@ and one that finds no batch waiting helps with the pieces of another's. How work
 number of threads, so neither do the results.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -15,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from clef_cli.checkpoint.weights import usable_cores
 from clef_cli.forward.inputs import Result
 
 Item = TypeVar("Item")
@@ -23,6 +25,12 @@ Item = TypeVar("Item")
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")  # finding the libraries takes longer than a tiny record
+
+
+def default_workers() -> int:
+    """A worker for each core, unless BLAS will start threads of its own in each, as Apple's Accelerate does."""
+    can_be_limited = bool(_blas().lib_controllers) or os.environ.get("VECLIB_MAXIMUM_THREADS") == "1"
+    return usable_cores() if can_be_limited else 1
 
 
 def one_blas_thread() -> Callable[[], None]:

@@ -15,6 +15,8 @@ def calibration(data, seed, peers, records=25_000):
     for ids in (4, 1_600, 8_000, 50_000):  # at 1,600, each has just enough labels for fits of its own
         files = prepare(data, seed, f"{records}-records-{ids}-ids", records, with_ids(ids))
         evaluated = timed([*CLEF, "eval", *files], repeats=3)
-        fitted = timed([*CLEF, "calibrate", *files, "-o", data / "c.json", "--target-accuracy", 0.9], repeats=3)
+        fitted = timed(
+            [*CLEF, "calibrate", *files, "-o", data / "c.json", "--target-accuracy", 0.9, "--distinct"], repeats=3
+        )
         ratio = fitted.seconds / evaluated.seconds
         row(f"{ids:,}", f"{evaluated.seconds:.2f}", f"{fitted.seconds:.2f}", f"{ratio:.1f}", f"{fitted.megabytes:.0f}")

@@ -55,8 +55,10 @@ def test_a_bare_host_gets_the_usual_path(serve, given, path):
 def test_a_line_has_our_id_and_the_servers_answers(serve, wrap):
     server = serve(lambda seen: wrap(response(seen) | {"id": "theirs"}))
     [line] = predict(requests(1), url=server.url)
-    assert line["latency_ms"] > 0
-    assert line == {"id": "r0", **response(server.seen[0]), "latency_ms": line["latency_ms"]}
+    assert line.pop("latency_ms") > 0
+    assert line.pop("state_hash").startswith("text:")
+    assert len({answer.pop("question_hash") for answer in line["answers"].values()}) == 3
+    assert line == {"id": "r0", **response(server.seen[0])}
     assert evaluate([line], requests(1))["overall"]["accuracy"] == pytest.approx(2 / 3)
 
 

@@ -218,6 +218,6 @@ def test_a_temperature_at_its_bound_is_reported(right, bound):
 def test_extreme_answers_give_a_usable_file(answer):
     options = list(answer.get("logits") or answer["probabilities"])
     rows = single_question(*[(answer, options[i % 10 == 0 and -1]) for i in range(100)])
-    result = clef_cli.calibrate(*rows, target_accuracy=0.8)
+    result = clef_cli.calibrate(*rows, target_accuracy=0.8, distinct=True)
     saved = json.loads(json.dumps(result["calibration"] | {"thresholds": None}, allow_nan=False))
     assert measured(rows, saved)["log_loss"] <= measured(rows)["log_loss"]

@@ -162,7 +162,7 @@ def test_a_cut_needs_the_probability_of_true():
     with pytest.raises(clef_cli.ClefError, match="has only the top one"):
         measured(rows, None, VERSION_2 | {"cuts": {"q": 0.3}})
     with pytest.raises(clef_cli.ClefError, match=r"takes a noul that has labels and P\(true\)"):
-        clef_cli.calibrate(rows, target_recall={"q": 0.5})
+        clef_cli.calibrate(rows, target_recall={"q": 0.5}, distinct=True)
 
 
 def test_probabilities_that_no_temperature_explains_get_no_guarantee():
@@ -318,12 +318,14 @@ def test_whatever_changes_an_answer_changes_the_fingerprint(change):
 @pytest.mark.parametrize(
     ("file", "message"),
     [
-        (VERSION_1 | {"version": 3}, "version 3"),
+        (VERSION_1 | {"version": 4}, "version 4"),
         (VERSION_1 | {"cuts": {}}, "unknown keys"),
         (VERSION_1 | {"format": None}, "not a calibration"),
         (VERSION_1 | {"temperatures": {"noul": 0}}, "'temperatures', 'noul': .* positive"),
         (VERSION_1 | {"temperatures": {"bool": 1}}, "noul, choice or score"),
         (VERSION_1 | {"thresholds": {"q": "0.5"}}, "from 0 to 1"),
+        (VERSION_2 | {"wordings": {}}, "unknown keys"),
+        (VERSION_2 | {"version": 3, "wordings": {"q": "abc"}}, "a list of hashes"),
         (VERSION_2 | {"threshold": {}}, "unknown keys"),
         (VERSION_2 | {"input": None}, "'input' must be"),
         (VERSION_2 | {"floors": {"choice": 0}}, "above 0"),

@@ -1,6 +1,6 @@
 """Thresholds and cuts. tests/parity/test_calibration.py has the larger simulations."""
 
-import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +15,8 @@ from tests.support.cases import noul, single_question
 from tests.support.running import assert_mentions, clef, refusal
 from tests.support.simulations import Scenario, distorted, flat, logged, plateau, rare, simulate
 
+calibrate = partial(clef_cli.calibrate, distinct=True)  # copies that have a text or a hash are found all the same
+
 
 def alternating(count, mistakes=0):
     """Nouls at 0.9, as often true as false. The first few are wrong."""
@@ -22,7 +24,7 @@ def alternating(count, mistakes=0):
 
 
 def threshold_fit(rows, target, **keywords):
-    return clef_cli.calibrate(*rows, target_accuracy=target, **keywords)["thresholds"]["q"]
+    return calibrate(*rows, target_accuracy=target, **keywords)["thresholds"]["q"]
 
 
 def copied(rows, times):
@@ -61,7 +63,7 @@ def test_biases_are_not_judged_by_the_labels_that_fitted_them():
 def test_thresholds_are_for_the_scaled_probabilities():
     model = distorted(2, temperature=3)
     rows = logged(1500, q=model)
-    result = clef_cli.calibrate(*rows, target_accuracy=0.9)
+    result = calibrate(*rows, target_accuracy=0.9)
     fit, applied = result["thresholds"]["q"], clef_cli.evaluate(*rows, calibration=result["calibration"])["overall"]
     assert (applied["coverage"], applied["accuracy"]) == pytest.approx((fit["coverage"], fit["accuracy"]))
     fresh = clef_cli.evaluate(*logged(4000, seed=1, q=model), calibration=result["calibration"])["overall"]
@@ -103,9 +105,9 @@ def test_the_labels_needed_are_about_enough():
 
 def test_ties_certify_nothing():
     even_labels = single_question(*[(noul(p), {"true": 0.5, "false": 0.5}) for p in np.linspace(0.01, 0.99, 500)])
-    result = clef_cli.calibrate(*even_labels, target_accuracy=0.95, target_precision={"q": 0.6})
+    result = calibrate(*even_labels, target_accuracy=0.95, target_precision={"q": 0.6})
     assert (result["calibration"]["thresholds"], result["calibration"]["cuts"]) == ({"q": None}, {})
-    assert clef_cli.calibrate(*even_labels, target_recall={"q": 0.6})["calibration"]["cuts"] == {}
+    assert calibrate(*even_labels, target_recall={"q": 0.6})["calibration"]["cuts"] == {}
     even_answers = single_question(*[(noul(0.5), i % 2 == 0) for i in range(500)])
     assert threshold_fit(even_answers, 0.9)["threshold"] is None
 
@@ -114,66 +116,53 @@ def test_ties_certify_nothing():
 @pytest.mark.parametrize("times", [2, 5])
 def test_copies_under_other_ids_count_once(times, decimals):
     rows = logged(120, decimals=decimals, q=distorted(2, spread=3))
-    once, several = (clef_cli.calibrate(*each, target_accuracy=0.95) for each in (rows, copied(rows, times)))
+    once, several = (calibrate(*each, target_accuracy=0.95) for each in (rows, copied(rows, times)))
     assert (once["copies"], several["copies"]) == (0, 120 * (times - 1))
     assert several["thresholds"]["q"] == once["thresholds"]["q"] | {"n": 120 * times}
 
 
-@pytest.mark.parametrize("decimals", [2, 4])
-def test_rounded_copies_are_found_when_a_few_of_them_are_lost(decimals):
-    rows = [part[3:] for part in copied(logged(80, decimals=decimals, q=distorted(2)), 5)]
-    assert clef_cli.calibrate(*rows)["copies"] == 397 - 80
+def test_copies_are_found_through_a_chain_of_texts_and_hashes():
+    predictions, labels = alternating(5)
+    hashed = [row | {"state_hash": name} for row, name in zip(predictions, "aabbc", strict=True)]
+    texts = [row | {"state": name} for row, name in zip(labels, "vwwxy", strict=True)]
+    assert calibrate(hashed, texts)["copies"] == 3
 
 
-def test_uneven_copies_with_four_decimals_are_found():
-    rows = logged(80, decimals=4, q=distorted(2))
-    rows = [[*twice, *part[:30]] for twice, part in zip(copied(rows, 2), rows, strict=True)]
-    assert clef_cli.calibrate(*rows)["copies"] == 110 - 2  # one record happens to have only two decimals
-
-
-def test_copies_are_found_despite_noise_in_float32_probabilities():
-    rng = np.random.default_rng(0)
-    shares = np.float32(np.tile(rng.uniform(0.1, 0.9, 50), 3) + rng.normal(0, 1e-7, 150)).tolist()
-    log = [{"noul": share, "label": i % 50 < 25} for i, share in enumerate(shares)]
-    assert clef_cli.calibrate(log)["copies"] == 100
+def test_a_copy_is_still_evidence_for_a_question_that_only_it_answers():
+    log = [
+        {
+            "id": f"{question}{i}",
+            "state": f"ticket {i}",
+            "question": question,
+            "noul": 0.1 + 0.8 * (i % 2),
+            "label": i % 2,
+        }
+        for question in "qr"
+        for i in range(40)
+    ]
+    result = calibrate(log, target_accuracy=0.9)
+    assert (result["copies"], [fit["coverage"] for fit in result["thresholds"].values()]) == (40, [1, 1])
 
 
 def test_copies_change_neither_the_fit_nor_its_held_out_gain():
     rows = logged(100, q=distorted(3, temperature=4, biases=np.array([-2, 0, 2])))
-    once, several = (clef_cli.calibrate(*each) for each in (rows, copied(rows, 5)))
+    once, several = (calibrate(*each) for each in (rows, copied(rows, 5)))
     fitted, again = (result["calibration"]["questions"]["q"] for result in (once, several))
     assert again["biases"] == pytest.approx(fitted["biases"])
     assert several["after"]["overall"]["log_loss"] == pytest.approx(once["after"]["overall"]["log_loss"])
 
 
-def test_copies_that_were_labelled_afresh_are_known_by_their_many_digits():
+def test_copies_that_were_labelled_afresh_are_copies_too():
     predictions, labels = copied(logged(50, q=distorted(5)), 2)
     for row in labels[50:]:
         row["expected"] = {"q": "a"}
-    assert clef_cli.calibrate(predictions, labels)["copies"] == 50
-
-
-def test_some_copies_are_found_among_other_records_despite_float32_noise():
-    predictions, labels = logged(100, q=distorted(3))
-    rng, rows = np.random.default_rng(0), ([*predictions], [*labels])
-    for part, more in zip(rows, copied((predictions[:30], labels[:30]), 1), strict=True):
-        part += json.loads(json.dumps(more))
-    for answer in (row["answers"]["q"] for row in rows[0]):
-        answer["logits"] = {key: float(np.float32(x + rng.normal(0, 1e-6))) for key, x in answer["logits"].items()}
-    assert clef_cli.calibrate(*rows)["copies"] == 30
-
-
-def test_ties_that_come_from_coarse_numbers_are_not_copies():
-    predictions, labels = logged(1000, q=distorted(2))
-    for answer in (row["answers"]["q"] for row in predictions):
-        answer["logits"] = {"true": round(answer["logits"]["true"] - answer["logits"]["false"], 1) / 3, "false": 0}
-    assert clef_cli.calibrate(predictions, labels)["copies"] == 0
+    assert calibrate(predictions, labels)["copies"] == 50
 
 
 def test_copies_of_rounded_answers_are_known_by_their_state():
     predictions, labels = alternating(60)
-    for states, copies in ((lambda i: f"ticket {i % 20}", 40), (lambda i: f"ticket {i}", 0), (lambda i: "text", 0)):
-        result = clef_cli.calibrate(predictions, [row | {"state": states(i)} for i, row in enumerate(labels)])
+    for states, copies in ((lambda i: f"ticket {i % 20}", 40), (lambda i: f"ticket {i}", 0), (lambda i: "", 0)):
+        result = calibrate(predictions, [row | {"state": states(i)} for i, row in enumerate(labels)])
         assert result["copies"] == copies
 
 
@@ -183,7 +172,7 @@ def test_repeats_of_one_id_count_once_and_may_carry_their_labels():
         for i in range(20)
         for repeat in range(5)
     ]
-    result = clef_cli.calibrate(rows, target_accuracy=0.9, target_recall={"q": 0.9})
+    result = calibrate(rows, target_accuracy=0.9, target_recall={"q": 0.9})
     assert (result["thresholds"]["q"]["threshold"], result["thresholds"]["q"]["labels_needed"]) == (None, 29)
     assert result["cuts"]["q"]["targets"]["recall"]["labels_needed"] == 58
 
@@ -191,7 +180,7 @@ def test_repeats_of_one_id_count_once_and_may_carry_their_labels():
 def test_missing_predictions_count_against_a_guarantee_and_are_not_fitted():
     predictions, labels = logged(1000, q=distorted(2, temperature=3, spread=4))
     skipped, wrong = (
-        clef_cli.calibrate(predictions[:800], labels, missing=missing, target_recall={"q": 0.9}, target_accuracy=0.65)
+        calibrate(predictions[:800], labels, missing=missing, target_recall={"q": 0.9}, target_accuracy=0.65)
         for missing in ("skip", "wrong")
     )
     assert wrong["calibration"]["temperatures"] == pytest.approx(skipped["calibration"]["temperatures"])
@@ -204,7 +193,7 @@ def test_missing_predictions_count_against_a_guarantee_and_are_not_fitted():
 
 def test_a_missing_prediction_is_never_decided_true():
     predictions, labels = single_question(*[(noul(0.2), True)] * 100)
-    result = clef_cli.calibrate(predictions[:99], labels, missing="wrong", target_recall={"q": 0.9})
+    result = calibrate(predictions[:99], labels, missing="wrong", target_recall={"q": 0.9})
     file = result["calibration"] | {"cuts": {"q": 0}}
     answers, _ = read_labelled(predictions[:99], labels, ReadSettings(missing="wrong"))
     decided = calibrated_answers(answers, read_calibration(file))
@@ -219,7 +208,7 @@ def test_a_top_choice_alone_gets_a_threshold_but_no_scaling():
         for row in predictions
         for p in [row["answers"]["q"]["probabilities"]]
     ]
-    result = clef_cli.calibrate(rows, labels, target_accuracy=0.8)
+    result = calibrate(rows, labels, target_accuracy=0.8)
     assert "with every option's probability" in result["temperatures"]["choice"]["note"]
     fit, applied = (
         result["thresholds"]["q"],
@@ -227,7 +216,7 @@ def test_a_top_choice_alone_gets_a_threshold_but_no_scaling():
     )
     assert (applied["coverage"], applied["accuracy"]) == pytest.approx((fit["coverage"], fit["accuracy"]))
     with pytest.raises(clef_cli.ClefError, match="has only the top one"):
-        clef_cli.evaluate(rows, labels, calibration=clef_cli.calibrate(predictions, labels)["calibration"])
+        clef_cli.evaluate(rows, labels, calibration=calibrate(predictions, labels)["calibration"])
 
 
 def test_a_mistake_that_recurs_counts_as_often_as_it_does():
@@ -245,7 +234,7 @@ def test_a_cut_counts_every_repeat_of_a_mistake(measure, mistake):
     predictions, labels = single_question(mistake, *[(noul(0.9), True), (noul(0.1), False)] * 200)
     repeated = [predictions[0] | {"repeat": i} for i in range(100)] + [row | {"repeat": 0} for row in predictions[1:]]
     for rows, is_usual in ((predictions, True), (repeated, False)):
-        fit = clef_cli.calibrate(rows, labels, **{f"target_{measure}": {"q": 0.9}})["cuts"]["q"]
+        fit = calibrate(rows, labels, **{f"target_{measure}": {"q": 0.9}})["cuts"]["q"]
         assert fit["cut"] is None or fit[measure] >= 0.9
         assert (fit["precision"] is not None and fit["precision"] > 0.9) == is_usual
 
@@ -265,7 +254,7 @@ def test_catching_three_frauds_of_71_may_be_luck():
 @pytest.mark.parametrize("measure", ["recall", "precision"])
 def test_eval_counts_the_decisions_of_a_cut(measure):
     rows = logged(2400, q=rare(0.05, 3.5, temperature=3))
-    result = clef_cli.calibrate(*rows, **{f"target_{measure}": {"q": 0.85}})
+    result = calibrate(*rows, **{f"target_{measure}": {"q": 0.85}})
     cut, fit = result["calibration"]["cuts"]["q"], result["cuts"]["q"]
     assert (cut < 0.5) == (measure == "recall")
     report = clef_cli.evaluate(*rows, calibration=result["calibration"])
@@ -278,12 +267,12 @@ def test_eval_counts_the_decisions_of_a_cut(measure):
 def test_the_cut_for_a_recall_misses_as_many_as_the_binomial_test_allows():
     """Of 100 true labels, at most 4 misses have a chance of 0.024 at a recall of 0.9, and at most 5 one of 0.058."""
     rows = single_question(*[(noul(p), True) for p in np.arange(100) / 100])
-    assert clef_cli.calibrate(*rows, target_recall=["q=0.9"])["cuts"]["q"]["recall"] == 0.96
+    assert calibrate(*rows, target_recall=["q=0.9"])["cuts"]["q"]["recall"] == 0.96
 
 
 def test_a_recall_that_cannot_be_shown_says_what_can():
     rows = single_question(*[(noul(0.8), True)] * 20, *[(noul(0.1), False)] * 180)
-    result = clef_cli.calibrate(*rows, target_recall={"q": 0.95})
+    result = calibrate(*rows, target_recall={"q": 0.95})
     assert result["calibration"]["cuts"] == {}
     assert result["cuts"]["q"]["targets"] == {
         "recall": {"target": 0.95, "shown": False, "best_target": 0.86, "labels_needed": 590}
@@ -292,9 +281,9 @@ def test_a_recall_that_cannot_be_shown_says_what_can():
 
 def test_one_cut_serves_both_targets_or_there_is_none():
     rows = logged(1000, q=rare(0.3, 2.5))
-    both = clef_cli.calibrate(*rows, target_recall={"q": 0.7}, target_precision={"q": 0.7})["cuts"]["q"]
-    assert both["cut"] == clef_cli.calibrate(*rows, target_precision={"q": 0.7})["cuts"]["q"]["cut"] is not None
-    neither = clef_cli.calibrate(*rows, target_recall={"q": 0.95}, target_precision={"q": 0.9})["cuts"]["q"]
+    both = calibrate(*rows, target_recall={"q": 0.7}, target_precision={"q": 0.7})["cuts"]["q"]
+    assert both["cut"] == calibrate(*rows, target_precision={"q": 0.7})["cuts"]["q"]["cut"] is not None
+    neither = calibrate(*rows, target_recall={"q": 0.95}, target_precision={"q": 0.9})["cuts"]["q"]
     assert (neither["cut"], "the recall needs a cut of at most" in neither["note"]) == (None, True)
 
 
@@ -321,7 +310,7 @@ def test_a_question_with_a_cut_never_abstains(files, tmp_path):
 )
 def test_a_bad_target(keywords, message):
     with pytest.raises(clef_cli.ClefError, match=message):
-        clef_cli.calibrate(*logged(5, urgent=distorted(2), team=distorted(3)), **keywords)
+        calibrate(*logged(5, urgent=distorted(2), team=distorted(3)), **keywords)
 
 
 def test_the_command_names_flags(files, tmp_path):

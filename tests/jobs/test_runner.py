@@ -22,6 +22,9 @@ ROWS = [{"id": number} for number in range(30)]
 class Shuffling(Job):
     settings = property(lambda _: {})
 
+    def outlasts_fresh_start(self, line):
+        return False
+
     def __init__(self, rng, *, stop_after=None, failing=(), answer="yes"):
         self.rng, self.stop_after, self.failing, self.answer, self.done = rng, stop_after, failing, answer, []
 
@@ -64,7 +67,7 @@ def test_a_stream_gets_its_lines_in_order():
     assert totals == {"done": 29, "failed": 1, "errors": ["rows, item 8, record 7: no"]}
 
 
-def test_answers_that_a_fresh_start_set_aside_do_not_come_back_unless_the_job_is_repeatable(tmp_path):
+def test_answers_that_a_fresh_start_set_aside_do_not_come_back_unless_the_job_allows_it(tmp_path):
     for job in (Shuffling(random.Random(0), stop_after=20, answer="old"), Shuffling(random.Random(0), stop_after=2)):
         with pytest.raises(KeyboardInterrupt):
             attempt(job, tmp_path / "out")

@@ -89,10 +89,9 @@ def test_a_marker_for_no_label_is_not_counted_as_a_mistake(tmp_path):
     assert accuracy(table(tmp_path, *rows, "NA,NA,0.9", "NA,NA,0.9")) == 0.75
 
 
-def test_a_tables_state_shows_copies_unless_it_is_texas(tmp_path):
-    for states, copies in ((["I was charged twice", "Hello"], 38), (["Texas", "Ohio", "Utah"], 0)):
-        rows = (f"{states[i % len(states)]},0.{5 + i % 2},{i % 2}" for i in range(40))
-        assert clef_cli.calibrate(table(tmp_path, "state,noul,label", *rows))["copies"] == copies
+def test_a_tables_state_shows_copies_unless_it_is_switched_off(tmp_path):
+    path = table(tmp_path, "state,noul,label", *(f"{('Texas', 'Ohio')[i % 2]},0.6,{i % 2}" for i in range(40)))
+    assert [clef_cli.calibrate(path, field=field)["copies"] for field in (None, "state=")] == [38, 0]
 
 
 def test_top_choices_are_not_read_partly_as_texts_and_partly_as_numbers():

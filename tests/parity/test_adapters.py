@@ -195,3 +195,29 @@ def test_an_adapter_that_cannot_be_applied_whole_is_refused(tmp_path, rename, co
     with pytest.raises(ClefError) as refusal:
         predictions(tmp_path, REQUESTS, tmp_path)
     assert_mentions(refusal.value, *message)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_adapter_is_not_applied_to_a_backbone_that_peft_merged_it_into(tmp_path, dtype):
+    expected = fine_tune(tuned := tmp_path / "tuned")
+    merged = peft.PeftModel.from_pretrained(load_backbone(RELEASE), tuned / "adapter").merge_and_unload()
+    merged.to(dtype).save_pretrained(tmp_path / "merged")
+    shutil.copyfile(RELEASE / "tokenizer.json", tmp_path / "merged/tokenizer.json")
+    with pytest.raises(ClefError, match="a fine-tune already"):
+        predictions(tuned, REQUESTS, tmp_path, backbone=tmp_path / "merged")
+    assert_logits(
+        predictions(tuned, REQUESTS, tmp_path, backbone=shutil.copytree(RELEASE, tmp_path / "copy")), expected
+    )
+
+    unrelated = shutil.copytree(RELEASE, tmp_path / "unrelated")
+    weights = {name: w + 0.01 * torch.randn_like(w) for name, w in load_file(RELEASE / "model.safetensors").items()}
+    save_file(weights, unrelated / "model.safetensors", {"format": "pt"})
+    assert predictions(tuned, REQUESTS, tmp_path, backbone=unrelated)
+
+
+def test_an_adapter_that_was_trained_in_4_bits_does_not_run_on_the_plain_base_unasked(tmp_path):
+    expected = fine_tune(tuned := tmp_path / "tuned", ".")
+    (tuned / "unsloth_decision_config.json").write_text(json.dumps({"load_in_4bit": True}))
+    with pytest.raises(ClefError, match="trained on its base in 4 bits"):
+        predictions(tuned, REQUESTS, tmp_path)
+    assert_logits(predictions(tuned, REQUESTS, tmp_path, backbone=RELEASE), expected)

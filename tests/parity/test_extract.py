@@ -18,7 +18,7 @@ from transformers.integrations import hub_kernels
 
 import clef_cli
 from clef_cli import ClefError
-from clef_cli.extraction import devices, language_model, widening
+from clef_cli.extraction import devices, language_model, libraries, widening
 from clef_cli.extraction.backbone import BackboneOptions
 from clef_cli.extraction.choose import open_backbone
 from clef_cli.extraction.libraries import loading
@@ -348,3 +348,33 @@ def test_a_real_backbone_gives_the_samples_tokens_and_states(extract):
     assert record["input_ids"] == saved["input_ids"]
     # The sample's states are float16, whose last bit another processor may round the other way.
     np.testing.assert_allclose(np.load(record["hidden"]), np.load(SAMPLE / saved["hidden"]), rtol=2**-10, atol=1e-4)
+
+
+@pytest.mark.parametrize("stored", [("embed_tokens", "lm_head"), ("lm_head",), ("embed_tokens",)], ids="+".join)
+def test_a_tied_backbone_loads_on_an_accelerator(tmp_path, stored):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(**sizes, vocab_size=32, tie_word_embeddings=True)
+    config.save_pretrained(tmp_path)
+    weights = transformers.LlamaForCausalLM(config).state_dict()
+    left_out = {"embed_tokens", "lm_head"} - set(stored)
+    kept = {name: weight.clone() for name, weight in weights.items() if left_out.isdisjoint(name.split("."))}
+    save_file(kept, tmp_path / "model.safetensors", {"format": "pt"})
+    placement = language_model._placement(config, torch.device("meta"), "float32")
+    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path, device_map=placement)
+    assert {weight.device.type for _, weight in model.named_parameters(remove_duplicate=False)} == {"meta"}
+
+
+def test_a_gpu_that_cannot_be_asked_for_its_memory_is_passed_over(monkeypatch):
+    def free_and_total(index):
+        if index == 1:
+            raise RuntimeError("CUDA error: device is busy or unavailable")
+        return 100, 200
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", free_and_total)
+    assert devices.free_memory(torch.device("cuda")) == [100, 0, 100]
+
+
+def test_the_way_in_which_mps_runs_out_of_memory_is_known():
+    with pytest.raises(MemoryError), libraries.running():
+        raise RuntimeError("Invalid buffer size: 48.00 GiB")

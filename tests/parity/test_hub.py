@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -174,3 +176,14 @@ def test_a_real_tied_table_gives_the_samples_logits(tmp_path):
     done = clef("score", copy / "records.jsonl", "--lm-head", "HuggingFaceTB/SmolLM2-135M-Instruct")
     expected = logits_of(clef_cli.score(SAMPLE / "records.jsonl"))
     np.testing.assert_allclose(logits_of(parse_lines(done.stdout)), expected, rtol=0, atol=2e-5)
+
+
+def test_offline_an_adapter_that_is_not_cached_is_not_taken_for_none(hub, tmp_path):
+    write_tuned_head(tuned := tmp_path / "tuned")
+    write_json(tuned / "joint_head_config.json", CONFIG)
+    write_adapter(tmp_path / "adapter", str(RELEASE))
+    hub.files = files_of(tuned) | files_of(tmp_path / "adapter", "adapter/")
+    fetch = f"import huggingface_hub as h; [h.hf_hub_download('owner/model', n, revision='v1') for n in {HEAD_FILES}]"
+    subprocess.run([sys.executable, "-c", fetch], check=True, timeout=120)
+    command = "extract", SHIPPED / "requests.jsonl", "-o", tmp_path / "out", "--model", "owner/model@v1"
+    assert "is not in its cache" in refusal(*command, "--backbone", RELEASE, env=OFFLINE)

@@ -11,7 +11,7 @@ import numpy as np
 
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.fitting import Targets, fit_calibration
-from clef_cli.schema.answers import Answers, Catalog
+from clef_cli.schema.answers import Answers, Catalog, Column
 from clef_cli.schema.questions import Question
 
 
@@ -72,7 +72,7 @@ def logged(records, *, seed=0, decimals=None, **models):
     """Predictions and labels for a question from each model: logits, or with `decimals` rounded probabilities."""
     rng = np.random.default_rng(seed)
     predictions = [{"id": f"r{i}", "answers": {}} for i in range(records)]
-    labels = [{"id": f"r{i}", "expected": {}} for i in range(records)]
+    labels = [{"id": f"r{i}", "state": f"ticket {i}", "expected": {}} for i in range(records)]
     for name, model in models.items():
         logits, truth = model(rng, records)
         question_type, options = _type_and_options(truth.shape[1])
@@ -145,6 +145,7 @@ def draw_evidence(scenario, rng, trials):
         probabilities=_given(scenario, logits).ravel(),
         logits=logits.ravel() if scenario.decimals is None else np.full(logits.size, np.nan),
         abstained=None,
+        hashes={"state_hash": Column(list(map(str, range(record[-1] + 1))), record // scenario.copies)},
     )
     return Evidence.of(answers, targets.ravel(), seed=0)
 

@@ -18,6 +18,9 @@ def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
     with at(answers.name):
         for origin in answers.origins:
             calibration.check_origin(origin)
+        for identifier, hashes in answers.wordings().items():
+            for wording in hashes:
+                calibration.check_wording(identifier, wording)
         marks = {origin.calibration for origin in answers.origins}
         if marks == {calibration.mark} and not _from_logits(answers, calibration).all():  # `score` has scaled them
             new = decided(calibration, questions, layout, answers.probabilities, asked)

@@ -20,7 +20,7 @@ class Evidence:
     targets: Doubles  # [O]
     names: list[str]  # [Q], the ids of the labelled questions
     question: Ints  # [N], into the names
-    independent: Bools  # [N], not a repeat, and not part of a copy of another record
+    independent: Bools  # [N], the first answer to its question among a record's repeats and copies
     fold: Ints  # [N], the same for a record, its repeats and its copies
     copies: int  # of records
 
@@ -28,21 +28,13 @@ class Evidence:
     def of(cls, answers: Answers, targets: Doubles, seed: int) -> "Evidence":
         ids, id_of = answers.catalog.ids
         labelled, question = np.unique(id_of[answers.question], return_inverse=True)
-        record = np.unique(answers.record, return_inverse=True)[1]
-        first_repeat = np.diff(record * len(labelled) + question, prepend=-1) != 0
-        rows = np.flatnonzero(first_repeat)
-        original = originals(answers.take(rows), targets[answers.layout.options_of(rows)], record[rows])
-        distinct, place = np.unique(original, return_inverse=True)
+        original = originals(answers)
+        distinct, record = np.unique(original[answers.record], return_inverse=True)  # copies are one record here
+        independent = np.zeros(len(answers), bool)
+        independent[np.unique(record * len(labelled) + question, return_index=True)[1]] = True
         fold = np.random.default_rng(seed).permutation(len(distinct)) % FOLDS
-        return cls(
-            answers,
-            targets,
-            [ids[i] for i in labelled.tolist()],
-            question,
-            first_repeat & (original[record] == record),
-            fold[place[record]],
-            len(original) - len(distinct),
-        )
+        copies = len(np.unique(answers.record)) - len(distinct)
+        return cls(answers, targets, [ids[i] for i in labelled.tolist()], question, independent, fold[record], copies)
 
     @cached_property
     def type(self) -> Ints:

@@ -13,11 +13,11 @@ from clef_cli.evaluation.calibration.choosing import Choice
 from clef_cli.evaluation.calibration.cuts import CutFit, fit_cut
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs, common_origin
-from clef_cli.evaluation.calibration.recognising import fitted_on
 from clef_cli.evaluation.calibration.regression import TEMPERATURE_BOUNDS
 from clef_cli.evaluation.calibration.thresholds import ThresholdFit, fit_thresholds
 from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibration import Calibration, Scaling
+from clef_cli.schema.fitted_labels import fitted_on
 from clef_cli.schema.questions import TYPES
 
 _NO_GAIN = "kept as it is: no fit did better on held-out records"
@@ -78,6 +78,7 @@ def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
             thresholds=thresholds,
             cuts=cuts,
             fitted_on=fitted_on(answers, evidence.targets),
+            wordings=_fixed_wordings(evidence),
         ),
         _type_fits(evidence, inputs, choice, calibration),
         _question_fits(evidence, choice, calibration),
@@ -85,6 +86,13 @@ def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
         cut_fits,
         choice.held_out,
     )
+
+
+def _fixed_wordings(evidence: Evidence) -> dict[str, list[str]]:
+    """The hashes of each question's wording. A question that is worded anew for most records has none to keep to."""
+    answers = dict(zip(evidence.names, np.bincount(evidence.question).tolist(), strict=True))
+    wordings = evidence.answers.wordings().items()
+    return {name: hashes for name, hashes in wordings if len(hashes) <= max(1, answers[name] // 2)}
 
 
 def _check_nouls(evidence: Evidence, targets: Targets) -> None:

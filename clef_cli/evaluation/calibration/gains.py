@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Any, TypedDict
 
+from clef_cli.evaluation.calibration.applying import has_failed
 from clef_cli.evaluation.calibration.binomial import answers_needed
+from clef_cli.evaluation.calibration.copies import check_copies_can_be_found
 from clef_cli.evaluation.calibration.cuts import CutFit
 from clef_cli.evaluation.calibration.evidence import Evidence
 from clef_cli.evaluation.calibration.fitting import QuestionFit, Targets, TemperatureFit, fit_calibration
@@ -19,14 +21,16 @@ class CalibrationResult(TypedDict):
     thresholds: dict[str, ThresholdFit] | None  # by question id
     cuts: dict[str, CutFit]  # by question id
     answers_needed: int | None  # the fewest accepted answers that can show the target accuracy
-    copies: int  # records that were taken for copies of others, and count once with them
+    copies: int  # records that are copies of others, and count once with them
     before: Report
     after: Report  # each record under scalings that were chosen and fitted without it
     ledger: Counts
     signature: Signature
 
 
-def calibration_result(grader: Grader, targets: Targets, *, with_details: bool) -> CalibrationResult:
+def calibration_result(grader: Grader, targets: Targets, *, distinct: bool, with_details: bool) -> CalibrationResult:
+    if any(targets) and not distinct:
+        check_copies_can_be_found(grader.labelled, has_failed(grader.labelled))
     evidence = Evidence.of(grader.labelled, grader.labels.targets, grader.settings.seed)
     fit = fit_calibration(evidence, targets)
     before, after = (

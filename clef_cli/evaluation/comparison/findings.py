@@ -9,6 +9,7 @@ from clef_cli.evaluation.metrics.answer_rows import known
 from clef_cli.evaluation.metrics.measurements import Group
 from clef_cli.evaluation.metrics.terms import chosen_options, flags, option_names
 from clef_cli.schema.answers import TIE
+from clef_cli.schema.hashes import TEXT_PREFIX
 
 _BAND_EDGES = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 1)
 
@@ -43,6 +44,8 @@ class AnswerId(TypedDict):
 
 class Findings(TypedDict):
     mismatched: list[TokenMismatch]
+    reworded: list[str]  # the questions whose wording is not the base's
+    other_texts: list[str]  # the records whose state is not the base's
     maxima: dict[str, AnswerId]  # by metric
     flips_by_confidence: list[Band]
     flipped: list[Flip]  # those that the base was surest of first
@@ -51,6 +54,8 @@ class Findings(TypedDict):
 def findings(shifts: Shifts, overall: Group) -> Findings:
     return Findings(
         mismatched=_mismatched(shifts),
+        reworded=_reworded(shifts),
+        other_texts=_other_texts(shifts),
         maxima=_maxima(shifts, overall),
         flips_by_confidence=_bands(shifts),
         flipped=_flips(shifts),
@@ -62,6 +67,25 @@ def _mismatched(shifts: Shifts) -> list[TokenMismatch]:
     records, first = np.unique(shifts.base.record[rows], return_index=True)
     columns = zip(records.tolist(), *(tokens[rows[first]].tolist() for tokens in shifts.tokens), strict=True)
     return [TokenMismatch(id=shifts.base.record_ids[record], base=was, new=now) for record, was, now in columns]
+
+
+def _reworded(shifts: Shifts) -> list[str]:
+    rows = _differing_hashes(shifts, "question_hash")
+    return sorted({shifts.base.identify(row)[1].id for row in rows})
+
+
+def _other_texts(shifts: Shifts) -> list[str]:
+    rows = _differing_hashes(shifts, "state_hash", TEXT_PREFIX)
+    return list(dict.fromkeys(shifts.base.identify(row)[0] for row in rows))
+
+
+def _differing_hashes(shifts: Shifts, name: str, prefix: str = "") -> list[int]:
+    """The answers for which both runs have a hash that starts with `prefix`, but not the same one."""
+    if name not in shifts.base.hashes or name not in shifts.new.hashes:
+        return []
+    pairs = enumerate(zip(shifts.base.hashes[name].texts(), shifts.new.hashes[name].texts(), strict=True))
+    differing = ((row, was, now) for row, (was, now) in pairs if was != now and was and now)
+    return [row for row, was, now in differing if was.startswith(prefix) and now.startswith(prefix)]
 
 
 def _maxima(shifts: Shifts, overall: Group) -> dict[str, AnswerId]:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from clef_cli.errors import ClefError, option
 from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, Groupings
 from clef_cli.evaluation.metrics.terms import Terms, chosen_options, flags, option_names
 from clef_cli.files.sources import PathLike, check_path
-from clef_cli.files.writing import check_outputs, write_whole
+from clef_cli.files.writing import write_whole
 from clef_cli.ragged import Bools, Doubles
 from clef_cli.schema.answers import Answers, Column
 
@@ -24,13 +23,12 @@ Columns = dict[str, list[Any]]
 _FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)(?:\s*[=+@-]|[\t\r])")
 
 
-def checked_rows_file(rows: PathLike | None, inputs: Iterable[object]) -> Path | None:
+def checked_rows_file(rows: PathLike | None) -> Path | None:
     if rows is None:
         return None
     path = Path(check_path(rows, "the rows"))
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise ClefError("the name must end in .csv or .jsonl.", option("rows", str(rows)))
-    check_outputs([path], inputs)
     return path
 
 
@@ -44,7 +42,7 @@ def asked_columns(groupings: Groupings) -> Columns:
         "question": Column(ids, id_of[answers.question]),
         "category": groupings.category,
     }
-    return {name: _cells(column) for name, column in columns.items() if column and column.values}
+    return {name: column.texts() for name, column in columns.items() if column and column.values}
 
 
 def answer_columns(answers: Answers) -> Columns:
@@ -72,7 +70,7 @@ def known(values: Doubles, where: Bools) -> list[float | None]:
 
 def write_rows(path: Path, columns: Columns, answers: Answers) -> None:
     """`columns`, then the user's own fields. One that shares a name with ours is written as field/NAME."""
-    own = {FIELD_PREFIX * (name in columns) + name: _cells(column) for name, column in answers.columns.items()}
+    own = {FIELD_PREFIX * (name in columns) + name: column.texts() for name, column in answers.columns.items()}
     names, rows = [*columns, *own], zip(*columns.values(), *own.values(), strict=True)
     with write_whole(path) as file:
         if path.suffix.lower() == ".jsonl":
@@ -83,11 +81,6 @@ def write_rows(path: Path, columns: Columns, answers: Answers) -> None:
             writer.writerow(map(_as_text, names))
             writer.writerows(map(_as_text, row) for row in rows)
             text.detach()
-
-
-def _cells(column: Column) -> list[str | None]:
-    cells: list[str | None] = np.array([*column.values, None], object)[column.of].tolist()
-    return cells
 
 
 def _as_text(cell: Any) -> Any:

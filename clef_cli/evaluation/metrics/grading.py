@@ -9,7 +9,6 @@ import numpy as np
 
 from clef_cli.choices import Join, Missing
 from clef_cli.evaluation.calibration.applying import calibrated_answers
-from clef_cli.evaluation.calibration.recognising import are_fitted_labels
 from clef_cli.evaluation.metrics.definitions import metrics_of
 from clef_cli.evaluation.metrics.details import Details, details
 from clef_cli.evaluation.metrics.groupings import (
@@ -28,6 +27,7 @@ from clef_cli.logs.settings import ReadSettings
 from clef_cli.ragged import renumber
 from clef_cli.schema.answers import Answers, Labels
 from clef_cli.schema.calibration import Calibration
+from clef_cli.schema.fitted_labels import are_fitted_labels
 from clef_cli.version import __version__
 
 MAX_BINS = 10_000
