@@ -3,10 +3,10 @@ PYTHON ?= python3
 CORE := .venv/bin
 PEERS := .venv-peers/bin
 
-.PHONY: help demo test lint parity package bench sample docs clean
+.PHONY: help demo test lint parity package bench sample docs snapshots clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
 
 demo: .venv/ready ## Score the sample and evaluate it
 	$(CORE)/clef score sample_data/records.jsonl | $(CORE)/clef eval - sample_data/labels.jsonl
@@ -35,6 +35,9 @@ sample: .venv-peers/ready ## Rebuild sample_data
 
 docs: .venv/ready ## Bring docs/commands.md in step with --help
 	$(CORE)/python -m tests.support.reference
+
+snapshots: .venv/ready ## Write tests/snapshots again, after a wanted change of output
+	WRITE_SNAPSHOTS=1 $(CORE)/pytest -q tests/test_snapshots.py
 
 clean: ## Remove the environments and the benchmarks' data
 	rm -rf .venv .venv-peers build dist

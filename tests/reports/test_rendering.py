@@ -11,7 +11,7 @@ from clef_cli.reports import terminal
 from clef_cli.reports.document import View
 from clef_cli.reports.eval_report import describe_evaluation
 from tests.support.cases import noul
-from tests.support.running import GOLDEN, assert_mentions, clef, refusal
+from tests.support.running import GOLDEN, assert_mentions, clef, refusal, write_lines
 
 BOTH = GOLDEN / "eval/preds.jsonl", GOLDEN / "eval/labels.jsonl"
 HOSTILE = ["[/x]", "x[i]", ":smile:", "a|b", "a\\|b", "<script>", "**a** _b_ `c` &amp;", "@team $1$", "\x1b[31m\n\0"]
@@ -63,6 +63,22 @@ def test_of_many_groups_the_worst_are_shown(files):
     table = clef("eval", *files(predictions, labels)).stdout
     assert_mentions(table, "worst 20 of 300\n  q250", "280 more", "--all")
     assert len(re.findall(r"\n  q\d+ ", clef("eval", *files(predictions, labels), "--all").stdout)) == 300
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "log_loss"])
+def test_compare_shows_the_groups_that_got_worse_first(files, tmp_path, metric):
+    """Higher is better for one of these metrics, and lower for the other."""
+    names = [f"q{i}" for i in range(300)]
+
+    def run(wrong):
+        return [{"id": "r", "answers": {name: noul(0.1 if name == wrong else 0.9) for name in names}}]
+
+    base, labels = files(run(wrong="q100"), [{"id": "r", "expected": dict.fromkeys(names, True)}])
+    new = write_lines(tmp_path / "new.jsonl", run(wrong="q250"))
+    report = clef("compare", base, new, "--labels", labels, "--by", "question_id", "--metric", metric).stdout
+    groups = re.findall(r"\n *(q\d+) ", report.partition(f"{metric} by question")[2].partition("more groups")[0])
+    assert groups[0] == "q250"
+    assert "q100" not in groups
 
 
 @pytest.mark.parametrize(("name", "message"), [("r.txt", ".json, .md, .xml, .html"), ("gone/r.md", "no folder")])
