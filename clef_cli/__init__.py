@@ -7,15 +7,15 @@ from clef_cli.errors import ClefError
 from clef_cli.version import __version__
 
 if TYPE_CHECKING:
-    from clef_cli.api.calibrating import calibrate
-    from clef_cli.api.comparing import compare
-    from clef_cli.api.evaluating import evaluate
-    from clef_cli.api.extracting import extract
-    from clef_cli.api.inspecting import inspect
-    from clef_cli.api.loading import Model, load_model
-    from clef_cli.api.predicting import predict
-    from clef_cli.api.scoring import score
-    from clef_cli.api.tracing import trace
+    from clef_cli.api.calibrate import calibrate
+    from clef_cli.api.compare import compare
+    from clef_cli.api.evaluate import evaluate
+    from clef_cli.api.extract import extract
+    from clef_cli.api.inspect import inspect
+    from clef_cli.api.load_model import Model, load_model
+    from clef_cli.api.predict import predict
+    from clef_cli.api.score import score
+    from clef_cli.api.trace import trace
 
 __all__ = [
     "ClefError",
@@ -32,25 +32,13 @@ __all__ = [
     "trace",
 ]
 
-_MODULES = {
-    "Model": "loading",
-    "calibrate": "calibrating",
-    "compare": "comparing",
-    "evaluate": "evaluating",
-    "extract": "extracting",
-    "inspect": "inspecting",
-    "load_model": "loading",
-    "predict": "predicting",
-    "score": "scoring",
-    "trace": "tracing",
-}
-
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `clef --help` needs no NumPy and `clef eval` loads no scoring code."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"clef_cli.api.{_MODULES[name]}"), name)
+    module = "load_model" if name == "Model" else name
+    return getattr(import_module(f"clef_cli.api.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from clef_cli.errors import ClefError
+from clef_cli.files.output_files import check_outputs
 from clef_cli.files.sources import STDIN, is_folder, regular_file
-from clef_cli.files.writing import check_outputs
 
 # Every argument of any command or function that names a file or a folder of rows, or one JSON file.
 _FILES = ("records", "requests", "predictions", "base", "new", "labels", "train", "questions", "calibration", "config")

@@ -3,8 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, whole_number
-from clef_cli.checkpoint.temperatures import Temperatures
+from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, Temperatures, whole_number
 from clef_cli.errors import ClefError, show
 from clef_cli.files.sources import Fields
 from clef_cli.forward.compact import CompactConfig, CompactHead

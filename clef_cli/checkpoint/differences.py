@@ -6,10 +6,10 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from clef_cli.checkpoint.hub import HubRepo
+from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.head_file import read_head
+from clef_cli.checkpoint.lm_head import LmHead
 from clef_cli.checkpoint.locate import Checkpoint
-from clef_cli.checkpoint.table import LmHead
-from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, printable
 from clef_cli.forward.inputs import Floats
 from clef_cli.forward.joint import SCALARS, effective_scalars

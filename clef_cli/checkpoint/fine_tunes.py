@@ -1,21 +1,24 @@
 """What a fine-tune's folder says of its other parts: its adapter, its base model, and how it is served."""
 
+import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from clef_cli.checkpoint import joint_config
-from clef_cli.checkpoint.architecture import whole_number
-from clef_cli.checkpoint.folders import Folder, as_folder, read_config, resolve
-from clef_cli.checkpoint.hub import HUB_ID, hub_repo
-from clef_cli.checkpoint.local import LocalFolder
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
-from clef_cli.checkpoint.temperatures import Temperatures, unsloth_temperatures
+from clef_cli.checkpoint.architecture import Temperatures, unsloth_temperatures, whole_number
+from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, has_backbone, tensors_on_disk
+from clef_cli.checkpoint.folders import HUB_ID, Folder, LocalFolder, as_folder, hub_repo, read_config, resolve
 from clef_cli.errors import ClefError, at, option, show, show_all
 from clef_cli.files.gguf_file import is_gguf
 from clef_cli.files.sources import PathLike
+from clef_cli.files.tensors import FileTensor, list_tensors
+from clef_cli.forward.inputs import Floats
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -32,6 +35,11 @@ CONFIG_FILES = (
     _UNSLOTH_CONFIG,
     *(prefix + ADAPTER_CONFIG for prefix in _ADAPTER_PREFIXES),
 )
+
+_ROWS = 256  # of each matrix that is compared
+_MATRICES = 4
+_LEAST_COSINE = 0.1  # rounding the merged weights to 16 bits may leave little of the adapter
+_DEVIATIONS = 6  # the cosine of two unrelated matrices of n values has a deviation of 1 / sqrt(n)
 
 
 @dataclass
@@ -168,3 +176,43 @@ def _model_folder(start: Path, name: str) -> Path | None:
         if any((folder / config).is_file() for config in (BACKBONE_CONFIG, joint_config.CONFIG_FILE)):
             return folder
     return None
+
+
+def is_merged_into(backbone: Folder, adapter: Path, base: Folder) -> bool:
+    """Whether `backbone` differs from `base` in the direction of the adapter's change, B @ A, in some matrix.
+
+    It is false if either's weights are not on this machine as plain floats.
+    """
+    theirs, original = tensors_on_disk(backbone) or {}, tensors_on_disk(base) or {}
+    factors = list_tensors(adapter / ADAPTER_WEIGHTS)
+    compared = 0
+    for name in sorted(name for name in factors if name.endswith(".lora_A.weight")):
+        module = name.removesuffix(".lora_A.weight")
+        a, b = factors[name], factors.get(f"{module}.lora_B.weight")
+        before, after = _weight_of(module, original), _weight_of(module, theirs)
+        if b is None or before is None or after is None or not after.shape == before.shape == (b.shape[0], a.shape[1]):
+            continue
+        rows = np.arange(min(_ROWS, b.shape[0]))
+        change = b.read()[rows] @ a.read()
+        [rows_before], [rows_after] = before.gather([rows]), after.gather([rows])
+        if _are_aligned(rows_after - rows_before, change):
+            return True
+        compared += bool(change.any())  # B starts at zero, and stays there in a module that training never reaches
+        if compared == _MATRICES:
+            break
+    return False
+
+
+def _weight_of(module: str, tensors: Mapping[str, FileTensor]) -> FileTensor | None:
+    """peft puts a prefix before a module's name, and the checkpoint may have a different one."""
+    ending = module[module.find(".layers.") :] if ".layers." in module else module.removeprefix("base_model.model")
+    found = [tensor for name, tensor in tensors.items() if f".{name}".endswith(f"{ending}.weight")]
+    exact = tensors.get(module.removeprefix("base_model.model.") + ".weight")
+    tensor = exact or (found[0] if len(found) == 1 else None)
+    return tensor if tensor is not None and tensor.readable else None
+
+
+def _are_aligned(first: Floats, second: Floats) -> bool:
+    one, other = first.astype(np.float64).ravel(), second.astype(np.float64).ravel()
+    least = max(_LEAST_COSINE, _DEVIATIONS / math.sqrt(one.size))
+    return bool(one @ other > least * np.linalg.norm(one) * np.linalg.norm(other))

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
+from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, TOKENIZER_FILES, tensors_on_disk
 from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from clef_cli.checkpoint.folders import Folder
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, TOKENIZER_FILES, tensors_on_disk
 from clef_cli.errors import os_errors
 from clef_cli.files.rows import read_object
 from clef_cli.files.sources import Fields

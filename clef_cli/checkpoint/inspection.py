@@ -8,20 +8,17 @@ from typing import Any, NotRequired, TypedDict, TypeVar
 import numpy as np
 
 from clef_cli.checkpoint.architecture import Architecture
+from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, backbone_quantisation, has_backbone
 from clef_cli.checkpoint.differences import Difference, difference, squared_distance
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint
-from clef_cli.checkpoint.hub import HubRepo
+from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.head_file import read_head
 from clef_cli.checkpoint.joint_config import RELEASES
-from clef_cli.checkpoint.lm_head import open_table
+from clef_cli.checkpoint.lm_head import LmHead, open_table
 from clef_cli.checkpoint.locate import Checkpoint
-from clef_cli.checkpoint.quantisation import backbone_quantisation
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, has_backbone
-from clef_cli.checkpoint.table import LmHead
-from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, count, printable, show_all
 from clef_cli.files.sources import PathLike
-from clef_cli.files.stored import all_finite
-from clef_cli.files.tensors import Tensor
+from clef_cli.files.tensors import Tensor, all_finite
 from clef_cli.forward.inputs import Floats
 
 Found = TypeVar("Found")

@@ -3,8 +3,7 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, whole_number
-from clef_cli.checkpoint.temperatures import Temperatures
+from clef_cli.checkpoint.architecture import MAX_LAYERS, Architecture, Shapes, Temperatures, whole_number
 from clef_cli.errors import ClefError, show_all
 from clef_cli.files.sources import Fields
 from clef_cli.forward.joint import SCALARS, JointConfig, JointHead, effective_scalars

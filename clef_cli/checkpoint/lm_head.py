@@ -1,26 +1,137 @@
-"""Finding the lm_head table among a model's files."""
+"""The lm_head: finding it among a model's files, checking that it fits the head, and reading the needed rows."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from clef_cli.checkpoint.architecture import Architecture
+from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, QUANTISATION_PARTS, WHOLE_FILE, read_index
 from clef_cli.checkpoint.folders import Folder, read_config, resolve
 from clef_cli.checkpoint.gguf_model import gguf_table, only_gguf, open_gguf
-from clef_cli.checkpoint.mlx_layout import MLX_PARTS, affine_tensor
-from clef_cli.checkpoint.quantisation import QUANTISATION_PARTS
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, WHOLE_FILE, read_index
-from clef_cli.checkpoint.table import LmHead, another_table
-from clef_cli.errors import ClefError, at, show, show_all
+from clef_cli.errors import ClefError, at, option, show, show_all
 from clef_cli.files.arrays import open_matrices
 from clef_cli.files.gguf_file import is_gguf
-from clef_cli.files.sources import PathLike
-from clef_cli.files.stored import Stored
-from clef_cli.files.tensors import FileTensor, list_tensors
+from clef_cli.files.sources import Fields, PathLike
+from clef_cli.files.tensors import FileTensor, Stored, all_finite, list_tensors
+from clef_cli.forward.inputs import Floats, Ints
+
+_ROWS_AT_ONCE = 256
+
+MLX_PARTS = ("weight", "scales", "biases")
+
+_BITS = (2, 3, 4, 5, 6, 8)
 
 TABLE_FILES = ("lm_head.safetensors", "tables/lm_head.safetensors", "head/lm_head.safetensors")
 TIED_NAME = "embed_tokens.weight"
 
 _MODULES = ("lm_head", "thinker.lm_head", "language_model.lm_head")
 _SUFFIXES = (".weight", ".qweight", ".weight_packed")
+
+
+@dataclass(frozen=True, eq=False)
+class LmHead:
+    name: str | None  # of the tensor; an .npy file has none
+    tensor: FileTensor  # [vocabulary, H]
+
+    def __post_init__(self) -> None:
+        if not self.tensor.readable:
+            raise ClefError(f"the table {self} is quantised ({self.tensor.dtype}). {another_table()}")
+        if len(self.tensor.shape) != 2 or not self.tensor.size:
+            raise ClefError(f"the table {self} has shape {list(self.tensor.shape)}, not [vocabulary, hidden_size].")
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.path}" if self.name else str(self.path)
+
+    def __len__(self) -> int:
+        return self.tensor.shape[0]
+
+    @property
+    def path(self) -> Path:
+        return self.tensor.stored.path
+
+    def check_fit(self, architecture: Architecture) -> None:
+        if not architecture.reads_tokens:
+            raise ClefError(f"a {architecture.family} head uses no table; leave out {option('lm_head')}.")
+        if (width := self.tensor.shape[1]) != (hidden_size := architecture.hidden_size):
+            raise ClefError(
+                f"the table {self} is {width} wide, but the head's hidden size is {hidden_size}. "
+                f"Pass {option('lm_head')} with the table of this head's backbone."
+            )
+
+    def means(self, token_ids: Ints, spans: Ints) -> Floats:
+        """The mean row [O, H] of the tokens in each span. The ids are within the table."""
+        means = np.zeros((len(spans), self.tensor.shape[1]), np.float32)
+        pieces = [
+            (mean, end - start, token_ids[first : min(end, first + _ROWS_AT_ONCE)])
+            for mean, (start, end) in zip(means, spans.tolist(), strict=True)
+            for first in range(start, end, _ROWS_AT_ONCE)
+        ]
+        for (mean, length, ids), rows in zip(pieces, self.tensor.gather(ids for *_, ids in pieces), strict=True):
+            if not all_finite(rows):
+                raise ClefError(f"row {ids[~np.isfinite(rows).all(1)][0]} of the table {self} holds NaN or inf.")
+            mean += np.full(len(ids), 1 / length, np.float32) @ rows
+        return means
+
+
+def another_table() -> str:
+    """The advice that ends each error about a table that cannot be read."""
+    return f"Pass {option('lm_head')} with the unquantised model, or a float .npy or .safetensors file of the table."
+
+
+@dataclass(frozen=True)
+class AffineTensor(FileTensor):
+    """value = q * scale + bias. A row's q form one little-endian stream of bits, so one may straddle two bytes."""
+
+    bits: int
+    scales: FileTensor  # [rows, groups], like the biases
+    biases: FileTensor
+
+    @property
+    def readable(self) -> bool:
+        return True
+
+    def read(self) -> Floats:
+        return next(self.gather([np.arange(self.shape[0])]))
+
+    def gather(self, batches: Iterable[Ints]) -> Iterator[Floats]:
+        batches, packed = list(batches), self.stored.map().reshape(self.shape[0], -1)
+        byte, shift = np.divmod(np.arange(self.shape[1]) * self.bits, 8)
+        for ids, scales, biases in zip(batches, self.scales.gather(batches), self.biases.gather(batches), strict=True):
+            rows = packed[ids].astype(np.uint16)
+            rows[:, :-1] |= rows[:, 1:] << 8  # each byte, with the next one above it
+            q = (rows[:, byte] >> shift.astype(np.uint16)) & (2**self.bits - 1)
+            with np.errstate(all="ignore"):  # callers check for NaN and inf
+                values = q.reshape(*scales.shape, -1) * scales[..., None] + biases[..., None]
+            yield values.reshape(len(ids), -1)
+
+
+def affine_tensor(module: str, parts: Mapping[str, FileTensor], config: Fields) -> AffineTensor:
+    """The table of a module, from its `MLX_PARTS` and the backbone's config."""
+
+    def refusal(problem: str) -> ClefError:
+        return ClefError(f"the table {module} is quantised as by MLX, but {problem}. {another_table()}")
+
+    settings = config.get("quantization")
+    if not isinstance(settings, dict):
+        raise refusal("there is no config.json with 'quantization' beside it")
+    if isinstance(own := settings.get(module), dict):
+        settings = settings | {"mode": "affine"} | own  # in MLX, a module doesn't inherit the model's mode
+    if (mode := settings.get("mode", "affine")) != "affine":
+        raise refusal(f"in the mode {show(mode)}, and clef reads only 'affine'")
+    bits, group_size = settings.get("bits"), settings.get("group_size")
+    if type(bits) is not int or bits not in _BITS or type(group_size) is not int:
+        raise refusal(f"its bits are {show(bits)} and its group_size is {show(group_size)}")
+    if "biases" not in parts:
+        raise refusal("it has no biases")
+    weight, scales, biases = (parts[name] for name in MLX_PARTS)
+    if weight.dtype != "U32" or not (scales.readable and biases.readable):
+        raise refusal(f"its parts are {weight.dtype}, {scales.dtype} and {biases.dtype}, not U32 and two of floats")
+    shape = (scales.shape[0], scales.shape[1] * group_size) if len(scales.shape) == 2 else (0, 0)
+    if biases.shape != scales.shape or weight.shape != (shape[0], shape[1] * bits / 32):
+        raise refusal(f"the shapes of its parts don't fit {bits} bits in groups of {group_size}")
+    return AffineTensor(f"MLX {bits}-bit", shape, weight.stored, bits, scales, biases)
 
 
 def open_table(location: PathLike) -> LmHead:

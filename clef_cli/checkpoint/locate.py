@@ -9,16 +9,12 @@ from pathlib import Path
 
 from clef_cli.checkpoint import compact_config, joint_config
 from clef_cli.checkpoint.architecture import Architecture
+from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, BACKBONE_FILES, INDEX_FILE, MODELOPT_CONFIG, WHOLE_FILE
 from clef_cli.checkpoint.fine_tunes import ADAPTER_WEIGHTS, CONFIG_FILES, MERGE_NOTE, Parts
-from clef_cli.checkpoint.folders import Folder, as_folder, local_place, read_config, resolve
+from clef_cli.checkpoint.folders import Folder, HubRepo, LocalFolder, as_folder, local_place, read_config, resolve
 from clef_cli.checkpoint.gguf_model import GgufHead, only_gguf
-from clef_cli.checkpoint.heads import HeadFile
-from clef_cli.checkpoint.hub import HubRepo
-from clef_cli.checkpoint.lm_head import TABLE_FILES, TIED_NAME, find_table, open_table
-from clef_cli.checkpoint.local import LocalFolder
-from clef_cli.checkpoint.quantisation import MODELOPT_CONFIG
-from clef_cli.checkpoint.shards import BACKBONE_CONFIG, BACKBONE_FILES, INDEX_FILE, WHOLE_FILE
-from clef_cli.checkpoint.table import LmHead
+from clef_cli.checkpoint.head_file import HeadFile
+from clef_cli.checkpoint.lm_head import TABLE_FILES, TIED_NAME, LmHead, find_table, open_table
 from clef_cli.errors import ClefError, at, option
 from clef_cli.files.gguf_file import is_gguf
 from clef_cli.files.rows import read_object

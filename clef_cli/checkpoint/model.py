@@ -2,17 +2,16 @@
 
 from functools import cached_property
 
+from clef_cli.checkpoint.backbone_files import has_backbone
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
-from clef_cli.checkpoint.hub import HubRepo
-from clef_cli.checkpoint.lm_head import open_table
+from clef_cli.checkpoint.folders import HubRepo
+from clef_cli.checkpoint.head_file import read_head
+from clef_cli.checkpoint.lm_head import LmHead, open_table
 from clef_cli.checkpoint.locate import Checkpoint
-from clef_cli.checkpoint.shards import has_backbone
-from clef_cli.checkpoint.table import LmHead
-from clef_cli.checkpoint.weights import read_head
 from clef_cli.errors import ClefError, option
 from clef_cli.files.arrays import stamp_of
 from clef_cli.files.sources import PathLike
-from clef_cli.files.stored import all_finite
+from clef_cli.files.tensors import all_finite
 from clef_cli.forward.inputs import Floats
 from clef_cli.schema.provenance import Provenance, fingerprint
 

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from clef_cli.cli import calibrate, compare, evaluate, extract, predict, score, trace
-from clef_cli.cli import inspect as inspect_
+from clef_cli.cli import evaluation_commands, model_commands
 from clef_cli.cli.output import Output
 from clef_cli.cli.status import exit_statuses, import_numpy, prepare_process
 from clef_cli.version import __version__
@@ -88,14 +87,14 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
     app.command(name, epilog=f"\b\nExample:\n  {example}")(command)
 
 
-_add_command("inspect", inspect_.run, inspect_.EXAMPLE)
-_add_command("extract", extract.run, extract.EXAMPLE)
-_add_command("score", score.run, score.EXAMPLE)
-_add_command("predict", predict.run, predict.EXAMPLE)
-_add_command("trace", trace.run, trace.EXAMPLE)
-_add_command("eval", evaluate.run, evaluate.EXAMPLE)
-_add_command("compare", compare.run, compare.EXAMPLE)
-_add_command("calibrate", calibrate.run, calibrate.EXAMPLE)
+_add_command("inspect", model_commands.inspect_command, model_commands.INSPECT_EXAMPLE)
+_add_command("extract", model_commands.extract_command, model_commands.EXTRACT_EXAMPLE)
+_add_command("score", model_commands.score_command, model_commands.SCORE_EXAMPLE)
+_add_command("predict", model_commands.predict_command, model_commands.PREDICT_EXAMPLE)
+_add_command("trace", model_commands.trace_command, model_commands.TRACE_EXAMPLE)
+_add_command("eval", evaluation_commands.evaluate_command, evaluation_commands.EVALUATE_EXAMPLE)
+_add_command("compare", evaluation_commands.compare_command, evaluation_commands.COMPARE_EXAMPLE)
+_add_command("calibrate", evaluation_commands.calibrate_command, evaluation_commands.CALIBRATE_EXAMPLE)
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ class Output:
 
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
         """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""
-        from clef_cli.files.writing import write_whole
+        from clef_cli.files.output_files import write_whole
         from clef_cli.reports import markdown, terminal
 
         renderers: dict[str, Callable[[], bytes]] = {

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from clef_cli.client.endpoint import Endpoint
-from clef_cli.client.posting import Reply, excerpt
+from clef_cli.client.transport import Reply, excerpt
 from clef_cli.errors import ClefError, at, show, show_all
 from clef_cli.extraction.requests import Asked, Request
 from clef_cli.files.json_text import parse

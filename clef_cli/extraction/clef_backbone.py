@@ -2,26 +2,54 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
+import transformers
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, tokenizer_fingerprint
-from clef_cli.checkpoint.local import LocalFolder
+from clef_cli.checkpoint.folders import LocalFolder
 from clef_cli.errors import ClefError
 from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
 from clef_cli.extraction.devices import choose_device
 from clef_cli.extraction.language_model import OMNI, QWEN4, LanguageModel
 from clef_cli.extraction.libraries import dtype_name, loading, running, to_numpy
-from clef_cli.extraction.prompt import Prompt, build_prompt
+from clef_cli.extraction.prompt import Prompt, Tokenise, build_prompt
 from clef_cli.extraction.requests import Request
-from clef_cli.extraction.tokenizer import load_tokenizer
 from clef_cli.schema.provenance import Provenance
+
+TOKENIZER_FILE = "tokenizer.json"
+
+_REMEMBERED_CHARACTERS = 2_000  # the schema's pieces repeat in every request
 
 _MAX_LENGTH, _OMNI_MAX_LENGTH = 16_384, 64_000  # the releases' own defaults
 _ACCELERATOR_BATCH_TOKENS = 8_192  # on the CPU, one prompt already keeps every core busy
+
+
+def load_tokenizer(folder: Path) -> Tokenise:
+    """tokenizer.json as it is written, if there is one.
+
+    `AutoTokenizer` would replace its rule for splitting words with that of the model's family, and which rule that
+    is depends on the version of transformers. Clef was trained with the file's.
+    """
+    if (folder / TOKENIZER_FILE).is_file():
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+    tokenizer.no_truncation()  # a trainer may have saved the file with its own padding and length
+    tokenizer.no_padding()
+
+    def tokenise(text: str) -> list[int]:
+        return list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+    if not tokenise("state"):
+        raise ClefError(f"{folder} has no {TOKENIZER_FILE}.")
+    remembered = lru_cache(maxsize=1 << 14)(tokenise)
+    return lambda text: remembered(text) if len(text) <= _REMEMBERED_CHARACTERS else tokenise(text)
 
 
 class ClefBackbone:

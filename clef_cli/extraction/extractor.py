@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from clef_cli.errors import ClefError
 from clef_cli.extraction.encoder import Encoder
 from clef_cli.files.arrays import open_matrices
+from clef_cli.files.output_files import write_whole
 from clef_cli.files.rows import Row
-from clef_cli.files.writing import write_whole
 from clef_cli.jobs.job import Job, Outcome, Shard, encode_line
 
 _HIDDEN_FILE = re.compile(r"[0-9]{6,}-[0-9a-f]{16}\.npy(\.[0-9a-f]{8}\.partial)?")

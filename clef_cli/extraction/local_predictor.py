@@ -8,9 +8,8 @@ from clef_cli.errors import ClefError
 from clef_cli.extraction.encoder import Encoder
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import JobOptions, Outcome
-from clef_cli.scoring.batches import batches, chunks
 from clef_cli.scoring.records import Record
-from clef_cli.scoring.scorer import Scorer
+from clef_cli.scoring.scorer import Scorer, batches, chunks
 from clef_cli.scoring.workers import Workers
 
 

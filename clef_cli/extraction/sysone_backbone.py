@@ -12,7 +12,7 @@ from sysone.questions import parse_question
 
 from clef_cli.checkpoint import compact_config
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
-from clef_cli.checkpoint.local import LocalFolder
+from clef_cli.checkpoint.folders import LocalFolder
 from clef_cli.errors import ClefError, show
 from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
 from clef_cli.extraction.devices import choose_device

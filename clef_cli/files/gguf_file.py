@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, os_errors, require_extra, show
-from clef_cli.files.stored import BYTE, Stored, wrong_format
-from clef_cli.files.tensors import FLOAT_DTYPES, FileTensor, Values
+from clef_cli.files.tensors import BYTE, FLOAT_DTYPES, FileTensor, Stored, Values, wrong_format
 
 _MAGIC = b"GGUF"
 _FLOAT32, _STRING, _ARRAY = 6, 8, 9

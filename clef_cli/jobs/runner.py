@@ -11,12 +11,11 @@ from typing import Any, BinaryIO
 import orjson
 
 from clef_cli.errors import ClefError, count, option, os_errors
+from clef_cli.files.output_files import beside, exclusive_writer, is_stream, write_whole
 from clef_cli.files.rows import Row
-from clef_cli.files.writing import beside, exclusive_writer, is_stream, write_whole
-from clef_cli.jobs.feeding import Bursts
+from clef_cli.jobs.bursts import Bursts
 from clef_cli.jobs.job import Job, JobOptions, Outcome, Totals
-from clef_cli.jobs.journal import JOURNAL, PARTIAL, Entry, Journal
-from clef_cli.jobs.resuming import FinishedWork
+from clef_cli.jobs.journal import JOURNAL, PARTIAL, Entry, FinishedWork, Journal
 from clef_cli.schema.fields import SeenIds
 
 

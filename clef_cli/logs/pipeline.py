@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from clef_cli.files.sources import Source
 from clef_cli.logs import hints
+from clef_cli.logs.alignment import add_targets, align_runs, check_same_labels, resolve_options
 from clef_cli.logs.answer_columns import AnswerColumns
 from clef_cli.logs.collect import AnswerOrder, collect_categories, collect_columns
 from clef_cli.logs.identity import UNNAMED, identify_records, name_unnamed_question
@@ -12,7 +13,6 @@ from clef_cli.logs.join import LabelIndex, Run
 from clef_cli.logs.labels import KnownNames
 from clef_cli.logs.ledger import Ledger
 from clef_cli.logs.log_rows import LogSource
-from clef_cli.logs.matching import add_targets, align_runs, check_same_labels, resolve_options
 from clef_cli.logs.predictions import NO_ANSWER, Answer
 from clef_cli.logs.reader import LogFile, read_labels, read_predictions
 from clef_cli.logs.settings import OwnFields, ReadSettings

@@ -4,15 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal
 
+from clef_cli.calibration.calibration_set import FOLDS
+from clef_cli.calibration.cuts import CutFit, TargetFit
+from clef_cli.calibration.fit import CalibrationResult, TemperatureFit
+from clef_cli.calibration.thresholds import ThresholdFit
 from clef_cli.errors import count
-from clef_cli.evaluation.calibration.cuts import CutFit, TargetFit
-from clef_cli.evaluation.calibration.evidence import FOLDS
-from clef_cli.evaluation.calibration.fitting import TemperatureFit
-from clef_cli.evaluation.calibration.gains import CalibrationResult
-from clef_cli.evaluation.calibration.thresholds import ThresholdFit
 from clef_cli.reports import parts
-from clef_cli.reports.detail_blocks import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View, number, precise
+from clef_cli.reports.parts import detail_blocks
 
 _GAINS = ("log_loss", "ece")
 _ADVICE = ("best target", "labels needed")

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from clef_cli.errors import count, show, show_all
-from clef_cli.evaluation.comparison.changes import PAIR_METRICS
-from clef_cli.evaluation.comparison.runs import BaseRun, Comparison, NewRun
-from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS
-from clef_cli.evaluation.metrics.definitions import METRICS, metrics_of
-from clef_cli.evaluation.metrics.groupings import OPTION, Grouping, grouping
+from clef_cli.evaluation.comparison import PAIR_METRICS, BaseRun, Comparison, NewRun
+from clef_cli.evaluation.groupings import OPTION, Grouping, grouping
+from clef_cli.evaluation.metrics import METRICS, metrics_of
+from clef_cli.evaluation.shifts import SHIFT_METRICS
 from clef_cli.reports import parts
-from clef_cli.reports.detail_blocks import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View, number, precise, signed
+from clef_cli.reports.parts import detail_blocks
 
 _COUNTED = [name for name in [*SHIFT_METRICS, *PAIR_METRICS] if name not in METRICS]
 _IN_RANKING = ["accuracy", "log_loss", "ece", "fixed", "broken", "confident_flips", "flips", "mean_kl", "p99_shift"]

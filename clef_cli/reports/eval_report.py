@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from clef_cli.errors import count, option, show_all
-from clef_cli.evaluation.metrics.definitions import OPTION_METRICS
-from clef_cli.evaluation.metrics.groupings import FIELD_PREFIX, GROUPINGS, OPTION, OVERALL, QUESTION, Grouping, grouping
-from clef_cli.evaluation.metrics.report import Evaluation
+from clef_cli.evaluation.groupings import FIELD_PREFIX, GROUPINGS, OPTION, OVERALL, QUESTION, Grouping, grouping
+from clef_cli.evaluation.metrics import OPTION_METRICS
+from clef_cli.evaluation.report import Evaluation
 from clef_cli.reports import parts
-from clef_cli.reports.detail_blocks import detail_blocks
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View
+from clef_cli.reports.parts import detail_blocks
 from clef_cli.schema.fields import loose
 
 

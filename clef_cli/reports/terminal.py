@@ -1,21 +1,95 @@
-"""A document as plain text."""
+"""A document as plain text. Nothing is cut to fit the terminal: headers break, names fold, and tables are split.
 
+rich's tables won't do (measured on rich 15). In 80 columns they cut eval's 0.245 to 0.24, and they take 30 times as
+long a row, which is 12 s for the 50,000 rows that `--all` may list.
+"""
+
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
 from clef_cli.errors import printable
-from clef_cli.reports.columns import Columns
 from clef_cli.reports.document import Document, Line, Note, Style, Table
-from clef_cli.reports.inert import log_safe
+
+# GitHub's runner obeys a line that starts with `::`, even after spaces, and `##[` anywhere in a line.
+# Azure's `##vso[` and TeamCity's `##teamcity[` are built the same way.
+_BEFORE_A_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##[a-zA-Z]*(?=\[)", re.MULTILINE)
+
+_NARROWEST_TEXT = 12
 
 _ANSI = {"strong": "1", "faint": "2", "section": "36", "good": "32", "bad": "1;31"}
 _WIDEST_PADDING = 72  # one very long id would otherwise push every row's numbers far to the right
 
 _Styled = tuple[str, Style]
+
+
+def log_safe(text: str) -> str:
+    """`text` with a backslash that breaks each CI command in it: `\\::error::x`, `##\\[error]x`."""
+    return _BEFORE_A_COMMAND.sub(r"\g<0>\\", text) if "::" in text or "##" in text else text
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Some of a table's columns, as they are laid out. The first `texts` hold text, and the rest numbers."""
+
+    indices: Sequence[int]
+    headers: Sequence[Sequence[str]]  # each as its lines
+    needs: Sequence[int]  # the width of each one's body
+    texts: int
+    gap: int = 2
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [max(need, *map(cell_len, header)) for need, header in zip(self.needs, self.headers, strict=True)]
+
+    @property
+    def width(self) -> int:
+        return sum(self.sizes) + self.gap * (len(self.indices) - 1)
+
+    def fit(self, width: int) -> list["Columns"]:
+        """The first of several ever more cramped layouts that fits; else several tables, one below another."""
+        broken = replace(
+            self, headers=[_broken(name, need) for [name], need in zip(self.headers, self.needs, strict=True)]
+        )
+        for layout in (self, broken, replace(broken, gap=1)._narrowed(width)):
+            if layout.width <= width:
+                return [layout]
+        return [broken._only(part)._narrowed(width) for part in broken._split(width)]
+
+    def _split(self, width: int) -> list[list[int]]:
+        """The columns of each of several tables: all the text, and as many numbers as fit beside it."""
+        texts = list(range(self.texts))
+        parts = [texts]
+        for column in range(self.texts, len(self.indices)):
+            wider = [*parts[-1], column]
+            if parts[-1] == texts or self._only(wider)._narrowed(width, least=width // 3).width <= width:
+                parts[-1] = wider
+            else:
+                parts.append([*texts, column])
+        return parts
+
+    def _only(self, columns: list[int]) -> "Columns":
+        return Columns(columns, [self.headers[i] for i in columns], [self.needs[i] for i in columns], self.texts)
+
+    def _narrowed(self, width: int, least: int = _NARROWEST_TEXT) -> "Columns":
+        """With the text columns narrower, the widest first, as far as `width` asks and `least` allows."""
+        needs = list(self.needs)
+        for _ in range(self.width - width):
+            if (widest := max(needs[: self.texts])) > max(least, _NARROWEST_TEXT):
+                needs[needs.index(widest)] -= 1
+        return replace(self, needs=needs)
+
+
+def _broken(header: str, need: int) -> list[str]:
+    """A header that is wider than its column's body, as a line for each word."""
+    words = re.findall(r"[^_ ]+[_ ]*|[_ ]+", header) if cell_len(header) > need else [header]
+    return [piece for word in words for piece in chop_cells(word.rstrip(), max(need, _NARROWEST_TEXT))] or [""]
 
 
 def render(document: Document, width: int | None = None, colour: bool = False) -> str:

@@ -1,29 +1,174 @@
 """Checking a record against its model. No array is read here beyond its header."""
 
 import os
+import re
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from clef_cli.checkpoint.lm_head import LmHead
 from clef_cli.checkpoint.model import Model
-from clef_cli.checkpoint.table import LmHead
 from clef_cli.choices import HalfFloat, Padding
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.archives import Member
-from clef_cli.files.arrays import Matrix, held_matrix, open_matrices
+from clef_cli.files.arrays import Matrix, Member, held_matrix, open_matrices
 from clef_cli.files.rows import Row
 from clef_cli.files.sources import Fields, check_path
 from clef_cli.forward.inputs import Floats, Ints
 from clef_cli.jobs.job import Stamps
-from clef_cli.schema.fields import LABEL_FIELDS, RecordId, is_whole, record_id
+from clef_cli.schema.catalog import level_texts
+from clef_cli.schema.fields import LABEL_FIELDS, RecordId, is_whole, mapping, pick, plain, record_id
 from clef_cli.schema.hashes import tokens_hash
 from clef_cli.schema.provenance import Provenance
-from clef_cli.schema.questions import MAX_TOKENS, Question, check_limit
-from clef_cli.scoring.spans import Schema, read_schema
-from clef_cli.scoring.token_ids import check_option_tokens, read_token_ids, refuse_too_many_ids, unpadded_length
+from clef_cli.schema.questions import (
+    MAX_OPTIONS,
+    MAX_QUESTIONS,
+    MAX_TOKENS,
+    Question,
+    check_limit,
+    default_options,
+    record_question_id,
+    record_question_type,
+)
+
+Span = list[int]
+
+_INPUT_IDS = re.compile(rb'"(?:input_)?ids"\s*:\s*\[')
+
+
+class Schema(NamedTuple):
+    questions: list[Question]
+    question_spans: list[Span]
+    option_spans: list[Span]  # of all questions, in order
+    levels: dict[str, tuple[str, ...]]
+    question_hashes: dict[str, str]  # by question id, of those that have one
+
+
+def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
+    """A record's `questions`, over `rows` hidden rows. With `vectors`, each span is the one row of a vector."""
+    if not isinstance(listed, list | tuple) or not listed:
+        raise ClefError(f"'questions' must be a list of at least one question, found {show(listed)}.")
+    check_limit(len(listed), MAX_QUESTIONS, "questions")
+    schema, seen = Schema([], [], [], {}, {}), set()
+    for number, given in enumerate(listed, 1):
+        identifier: str | int = number
+        try:
+            identifier = record_question_id(mapping(given, "a question"))
+            if identifier in seen:
+                raise ClefError("two questions have this id.")
+            seen.add(identifier)
+            _add_question(schema, identifier, given, rows, vectors)
+        except ClefError as error:
+            raise error.at(f"question {show(identifier)}") from None
+    return schema
+
+
+def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, vectors: bool) -> None:
+    question_type = record_question_type(fields)
+    if question_type is None:
+        raise ClefError("'question_type' is missing; it is noul, choice or score.")
+    spans = plain(fields.get("option_spans"))
+    if not isinstance(spans, list) or not spans:
+        raise ClefError(f"'option_spans' must be a list of [start, end] pairs, found {show(spans)}.")
+    check_limit(len(schema.option_spans) + len(spans), MAX_OPTIONS, "options")
+    options = plain(fields.get("option_ids"))
+    if (
+        options is None and question_type != "choice" and not vectors
+    ):  # sysone orders a noul's options the other way round
+        options = list(default_options(question_type, len(spans)))
+    if not isinstance(options, list):
+        raise ClefError(f"'option_ids' must be a list with an id for each span, found {show(options)}.")
+    if len(options) != len(spans):
+        raise ClefError(f"there are {len(spans)} option spans, but {len(options)} option ids: {show(options)}.")
+    textual = all(type(option) is str for option in options)
+    question = (_remembered if textual else Question.checked)(identifier, question_type, tuple(options))
+
+    schema.questions.append(question)
+    if question_type == "score" and isinstance(levels := fields.get("criteria"), list) and len(levels) == len(spans):
+        schema.levels[identifier] = level_texts(levels)
+    if "question_hash" in fields and isinstance(fields["question_hash"], str):
+        schema.question_hashes[identifier] = fields["question_hash"]
+    schema.question_spans.append(_span(pick(fields, "question_span", "span"), rows, vectors, None))
+    schema.option_spans.extend(
+        [_span(span, rows, vectors, option) for span, option in zip(spans, question.options, strict=True)]
+    )
+
+
+_remembered = lru_cache(maxsize=256)(Question.checked)
+
+
+def _span(given: Any, rows: int, one_row: bool, option: str | None) -> Span:
+    span = given if type(given) is list else plain(given)
+    if isinstance(span, list) and len(span) == 2:
+        start, end = span
+        if not (type(start) is int and type(end) is int) and all(map(is_whole, span)):
+            start, end = span = [int(start), int(end)]
+        if type(start) is int and type(end) is int and 0 <= start < end <= rows and (end == start + 1 or not one_row):
+            return span
+    rule = f"0 <= start < end <= {rows}" + (", covering one row, as a sysone head reads vectors" if one_row else "")
+    what, place = ("'question_span'", ()) if option is None else ("the span", (f"option {show(option)}",))
+    raise ClefError(f"{what} must be whole numbers [start, end] with {rule}; found {show(given)}.", *place)
+
+
+def refuse_too_many_ids(line: bytes) -> None:
+    """Count a very long line's ids in its text, since parsing millions of them takes seconds."""
+    if len(line) > 16 * MAX_TOKENS and (ids := _INPUT_IDS.search(line)):
+        check_limit(line.count(b",", ids.end(), line.find(b"]", ids.end())) + 1, MAX_TOKENS, "tokens")
+
+
+def read_token_ids(fields: Fields) -> Ints:
+    ids = _unbatched(pick(fields, "input_ids", "ids"))
+    if not isinstance(ids, list) or not ids:
+        raise ClefError(f"'input_ids' must be a list with a token id for each hidden row, found {show(ids)}.")
+    check_limit(len(ids), MAX_TOKENS, "tokens")
+    try:
+        if set(map(type, ids)) == {int}:
+            return np.frombuffer(array("q", ids), np.int64)
+    except OverflowError:
+        pass
+    if wrong := [value for value in ids if not is_whole(value)]:
+        raise ClefError(f"'input_ids' must hold whole numbers, found {show(wrong[0])}.")
+    return np.array(ids, np.int64)
+
+
+def unpadded_length(given: Any, ids: int, rows: int) -> int:
+    """How many tokens an `attention_mask` keeps, for a record with so many input ids and hidden rows."""
+    mask = _unbatched(plain(given))
+    kept = mask.count(1) if isinstance(mask, list) else 0
+    if not kept or mask != [1] * kept + [0] * (len(mask) - kept):
+        raise ClefError(
+            "'attention_mask' must be ones and then zeros, as padding on the right gives. Save the states of the "
+            f"tokens alone, with spans that count from the first. Found {show(mask)}."
+        )
+    if ids not in (kept, len(mask)) or rows not in (kept, len(mask)):
+        raise ClefError(
+            f"'attention_mask' keeps {kept} of {len(mask)} tokens, but there are {ids} input ids and {rows} rows."
+        )
+    return kept
+
+
+def check_option_tokens(token_ids: Ints, schema: Schema, vocabulary: int | None) -> None:
+    """Only the ids in option spans are looked up, so placeholders elsewhere do no harm."""
+    outside = token_ids.view(np.uint64) >= (vocabulary or 1 << 63)  # as unsigned, a negative id is huge
+    if not np.count_nonzero(outside):
+        return
+    options = ((question.id, option) for question in schema.questions for option in question.options)
+    for (question, option_id), (start, end) in zip(options, schema.option_spans, strict=True):
+        if outside[start:end].any():
+            allowed = "negative" if vocabulary is None else f"outside the table's rows, 0 to {vocabulary - 1}"
+            raise ClefError(
+                f"the token id {token_ids[start + outside[start:end].argmax()]} is {allowed}.",
+                f"question {show(question)}",
+                f"option {show(option_id)}",
+            )
+
+
+def _unbatched(values: Any) -> Any:
+    return values[0] if isinstance(values, list) and len(values) == 1 and isinstance(values[0], list) else values
 
 
 class TableRows(NamedTuple):

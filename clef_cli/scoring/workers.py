@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from clef_cli.checkpoint.weights import usable_cores
+from clef_cli.checkpoint.head_file import usable_cores
 from clef_cli.forward.inputs import Result
 
 Item = TypeVar("Item")

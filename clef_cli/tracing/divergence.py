@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clef_cli.checkpoint.model import Model
 from clef_cli.errors import ClefError, at, show, suggest
 from clef_cli.files.arrays import held_matrix
-from clef_cli.files.stored import all_finite
+from clef_cli.files.tensors import all_finite
 from clef_cli.schema.fields import RecordId
 from clef_cli.schema.questions import MAX_TOKENS
 from clef_cli.scoring.records import Record

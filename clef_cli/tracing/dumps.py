@@ -14,8 +14,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, first_line, option, os_errors, show
-from clef_cli.files.stored import widen
-from clef_cli.files.writing import write_whole
+from clef_cli.files.output_files import write_whole
+from clef_cli.files.tensors import widen
 from clef_cli.tracing.stages import INTEGER_STAGES, Stages
 
 # By stage, a function that reads it, given the most values that it may sensibly have.

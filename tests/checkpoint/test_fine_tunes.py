@@ -9,7 +9,7 @@ import pytest
 import clef_cli
 from clef_cli import ClefError
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, tokenizer_fingerprint
-from clef_cli.checkpoint.local import LocalFolder
+from clef_cli.checkpoint.folders import LocalFolder
 from clef_cli.checkpoint.locate import locate
 from clef_cli.schema.provenance import Provenance
 from tests.support.gguf_models import llama_cpp_layout, write_gguf

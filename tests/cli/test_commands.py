@@ -42,7 +42,7 @@ def test_bad_usage_exits_2(flags):
 
 
 def test_a_bug_exits_70_not_1():
-    done = after("import clef_cli.api.evaluating as api; api.evaluate = None", "eval", "a", "b")
+    done = after("import clef_cli.api.evaluate as api; api.evaluate = None", "eval", "a", "b")
     assert done.returncode == 70
     assert "bug in clef" in done.stderr
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from clef_cli.client import posting
+from clef_cli.client import transport
 from tests.support.mock_server import MockServer
 
 
@@ -11,7 +11,7 @@ from tests.support.mock_server import MockServer
 def _no_key_no_proxy_and_short_waits(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")] + ["CLEF_API_KEY"]:
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(posting, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(transport, "FIRST_WAIT", 0.001)
 
 
 @pytest.fixture

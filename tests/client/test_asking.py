@@ -11,7 +11,7 @@ from email.utils import formatdate
 import pytest
 
 from clef_cli import ClefError, evaluate, predict
-from clef_cli.client import posting
+from clef_cli.client import transport
 from tests.support.mock_server import DROP, Raw, http, requests, response
 from tests.support.running import assert_mentions, read_lines, write_lines
 
@@ -227,7 +227,7 @@ def test_a_failed_request_keeps_its_place_among_those_that_are_yielded(serve):
 
 
 def test_closing_the_iterator_ends_the_retries(serve, monkeypatch):
-    monkeypatch.setattr(posting, "FIRST_WAIT", 10 * PATIENCE)
+    monkeypatch.setattr(transport, "FIRST_WAIT", 10 * PATIENCE)
     lines = predict(requests(2), url=serve(lambda seen: http(503) if seen.state == "r1" else None).url)
     next(lines)
     workers = [thread for thread in threading.enumerate() if thread.name.startswith("clef-request")]

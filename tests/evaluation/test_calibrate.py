@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.calibration.choosing import Choice
-from clef_cli.evaluation.calibration.evidence import Evidence
-from clef_cli.evaluation.calibration.inputs_of_fit import FitInputs
+from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.fit_inputs import FitInputs
+from clef_cli.calibration.method_selection import Choice
 from tests.support.cases import choice, noul, single_question
 from tests.support.running import assert_mentions, clef
 from tests.support.simulations import Scenario, distorted, draw_evidence, logged, softmax

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.schema.calibration_reader import read_calibration
+from clef_cli.schema.calibration import read_calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import GOLDEN, SAMPLE, read_lines
 from tests.support.simulations import distorted, logged, rare, softmax

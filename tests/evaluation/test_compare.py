@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.comparison.changes import PAIR_METRICS
-from clef_cli.evaluation.comparison.shifts import SHIFT_METRICS
+from clef_cli.evaluation.comparison import PAIR_METRICS
+from clef_cli.evaluation.shifts import SHIFT_METRICS
 from tests.support.cases import choice, noul, single_question
 from tests.support.running import GOLDEN, assert_mentions, clef, clef_json, write_lines
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.calibration.applying import calibrated_answers
-from clef_cli.evaluation.calibration.guarantees import Ranking
+from clef_cli.calibration.guarantees import Ranking
+from clef_cli.evaluation.calibrated_answers import calibrated_answers
 from clef_cli.logs.load import read_labelled
 from clef_cli.logs.settings import ReadSettings
-from clef_cli.schema.calibration_reader import read_calibration
+from clef_cli.schema.calibration import read_calibration
 from tests.support.cases import noul, single_question
 from tests.support.running import assert_mentions, clef, refusal
 from tests.support.simulations import Scenario, distorted, flat, logged, plateau, rare, simulate

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
+from clef_cli.evaluation.metrics import METRICS, OPTION_METRICS
 from tests.support.cases import noul, single_question
 from tests.support.coverage import coverage, simulate, truth
 from tests.support.running import GOLDEN

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.evaluation.metrics.definitions import METRICS, OPTION_METRICS
+from clef_cli.evaluation.metrics import METRICS, OPTION_METRICS
 from tests.support.cases import choice, noul, single_question
 from tests.support.running import GOLDEN, assert_holds, clef, clef_json, read_lines
 from tests.support.workloads import evaluation_rows

@@ -8,7 +8,7 @@ import pytest
 
 import clef_cli
 from clef_cli import ClefError
-from clef_cli.api import extracting
+from clef_cli.api.extract import open_encoder
 from clef_cli.extraction.backbone import Encoded
 from clef_cli.extraction.prompt import build_prompt
 from clef_cli.extraction.requests import RequestReader
@@ -63,7 +63,7 @@ class StandIn:
 @pytest.fixture
 def backbone(monkeypatch):
     stand_in = StandIn()
-    monkeypatch.setattr(extracting, "open_backbone", stand_in.open)
+    monkeypatch.setattr("clef_cli.api.extract.open_backbone", stand_in.open)
     return stand_in
 
 
@@ -90,7 +90,7 @@ def test_the_records_in_memory_are_those_that_are_saved(backbone, out):
     result = clef_cli.extract(iter(source), out, MODEL, max_length=1000)
     assert result == {"records": str(out / "records.jsonl"), "done": 3, "failed": 0, "errors": [], "truncated": 1}
     reader = RequestReader(source)
-    held = [record for _, record in extracting.open_encoder(reader, MODEL, max_length=1000)(reader.rows())]
+    held = [record for _, record in open_encoder(reader, MODEL, max_length=1000)(reader.rows())]
     for in_memory, saved in zip(held, read_lines(out / "records.jsonl"), strict=True):
         for name in ("hidden", "lexical"):
             np.testing.assert_array_equal(in_memory[name], np.load(out / saved[name]), strict=True)

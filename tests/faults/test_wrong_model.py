@@ -8,7 +8,7 @@ import pytest
 import clef_cli
 from clef_cli import ClefError
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint
-from clef_cli.checkpoint.local import LocalFolder
+from clef_cli.checkpoint.folders import LocalFolder
 from tests.support.running import read_lines
 from tests.support.shipped_models import RECORDS, RELEASE, SHIPPED, write_adapter, write_json, write_tuned_head
 

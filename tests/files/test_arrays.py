@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from clef_cli.files.arrays import open_matrices
-from clef_cli.files.stored import widen
+from clef_cli.files.tensors import widen
 from tests.support.running import assert_logits, assert_mentions
 from tests.support.workloads import bfloat16_bits
 

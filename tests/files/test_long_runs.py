@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.files.writing import exclusive_writer
+from clef_cli.files.output_files import exclusive_writer
 from tests.support.running import (
     CLEF,
     GOLDEN,

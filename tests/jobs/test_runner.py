@@ -11,7 +11,7 @@ import pytest
 
 from clef_cli.errors import ClefError
 from clef_cli.files.rows import read_rows
-from clef_cli.jobs.feeding import feed
+from clef_cli.jobs.bursts import feed
 from clef_cli.jobs.job import Job, JobOptions, Outcome
 from clef_cli.jobs.runner import write_results
 from tests.support.running import parse_lines, read_lines

@@ -17,8 +17,8 @@ import clef_cli
 from clef_cli import ClefError
 from clef_cli.extraction import language_model
 from clef_cli.extraction.backbone import BackboneOptions
-from clef_cli.extraction.choose import open_backbone
 from clef_cli.extraction.libraries import loading
+from clef_cli.extraction.open_backbone import open_backbone
 from tests.support.backbones import RELEASE, SHIPPED, load_backbone, omni, release_logits, write_release
 from tests.support.running import CLEF, assert_logits, assert_mentions, logits_of, read_lines, write_lines
 

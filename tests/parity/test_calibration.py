@@ -9,9 +9,8 @@ from scipy.stats import binom
 from sysone.calibration import fit_temperature
 
 import clef_cli
-from clef_cli.evaluation.calibration.binomial import p_values
-from clef_cli.evaluation.calibration.guarantees import Ranking
-from clef_cli.evaluation.calibration.regression import Examples, Regression
+from clef_cli.calibration.guarantees import Ranking, p_values
+from clef_cli.calibration.regression import Examples, Regression
 from clef_cli.ragged import Ragged
 from tests.support.cases import single_question
 from tests.support.simulations import Scenario, distorted, draw_labels, flat, plateau, rare, simulate, softmax

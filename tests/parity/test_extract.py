@@ -18,10 +18,10 @@ from transformers.integrations import hub_kernels
 
 import clef_cli
 from clef_cli import ClefError
-from clef_cli.extraction import devices, language_model, libraries, widening
+from clef_cli.extraction import devices, language_model, libraries, upcast
 from clef_cli.extraction.backbone import BackboneOptions
-from clef_cli.extraction.choose import open_backbone
 from clef_cli.extraction.libraries import loading
+from clef_cli.extraction.open_backbone import open_backbone
 from tests.support import backbones
 from tests.support.backbones import RELEASE, SHIPPED, file_tokenizer, load_backbone, release_logits
 from tests.support.peers import release_module
@@ -120,7 +120,7 @@ def test_awkward_requests_give_the_releases_tokens_and_logits(extract, tmp_path)
 @pytest.mark.parametrize("how", ["float32", "batched", "widened", "widened and batched"])
 def test_each_layout_gives_the_releases_logits(extract, release, how, monkeypatch):
     monkeypatch.setattr(language_model, "cpu_is_fast_in", lambda dtype: False)
-    monkeypatch.setattr(widening, "_BLOCK_VALUES", 5000)  # several blocks, the last one short
+    monkeypatch.setattr(upcast, "_BLOCK_VALUES", 5000)  # several blocks, the last one short
     keywords = {"dtype": None if "widened" in how else "float32", "batch_tokens": 1200 if "batched" in how else None}
     records = extract(release, **keywords)
     assert records[0]["provenance"]["dtype"] == "float32"
@@ -165,7 +165,7 @@ def test_a_cpu_with_bfloat16_keeps_it(extract, monkeypatch):
 @pytest.mark.parametrize("cap", ["", "AVX2", "AVX512_CORE"])
 def test_bfloat16_counts_as_fast_just_when_onednn_uses_its_instructions(cap):
     code = (
-        "import torch; from clef_cli.extraction.widening import cpu_is_fast_in; x = torch.ones(256, 256).bfloat16();"
+        "import torch; from clef_cli.extraction.upcast import cpu_is_fast_in; x = torch.ones(256, 256).bfloat16();"
         "torch.nn.functional.linear(x, x); print(cpu_is_fast_in(torch.bfloat16))"
     )
     env = os.environ | {"ONEDNN_VERBOSE": "1"} | ({"ONEDNN_MAX_CPU_ISA": cap} if cap else {})
@@ -336,9 +336,7 @@ def test_shards_under_gnu_parallel(tmp_path):
 
 
 def test_scoring_never_imports_torch():
-    code = (
-        "import sys, clef_cli.api.scoring, clef_cli.api.extracting, clef_cli.cli.app; sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, clef_cli.api.score, clef_cli.api.extract, clef_cli.cli.app; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
 
 

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from clef_cli.evaluation.comparison.changes import Pair
-from clef_cli.evaluation.metrics.grading import Grader, Settings
+from clef_cli.evaluation.comparison import Pair
+from clef_cli.evaluation.grader import Grader, Settings
 from clef_cli.logs.settings import ReadSettings
 from clef_cli.schema.answers import Answers, Catalog, Categories, Labels
 from clef_cli.schema.questions import NOUL_OPTIONS, Question

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef_cli.evaluation.calibration.evidence import Evidence
-from clef_cli.evaluation.calibration.fitting import Targets, fit_calibration
+from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.fit import Targets, fit_calibration
 from clef_cli.schema.answers import Answers, Catalog, Column
 from clef_cli.schema.questions import Question
 

@@ -1,0 +1,1 @@
+"""Fitting a calibration to labelled answers, with guarantees of accuracy, recall and precision."""

@@ -1,0 +1,87 @@
+"""The file of `--rows`: a row for each answer, for a spreadsheet or for pandas."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from clef_cli.errors import ClefError, option
+from clef_cli.evaluation.answer_stats import Terms, chosen_options, flags, option_names
+from clef_cli.evaluation.groupings import FIELD_PREFIX, Groupings
+from clef_cli.files.output_files import write_whole
+from clef_cli.files.sources import PathLike, check_path
+from clef_cli.ragged import Bools, Doubles
+from clef_cli.schema.answers import Answers, Column
+
+Columns = dict[str, list[Any]]
+
+# What a spreadsheet would take for a formula. A signed number is not one.
+_FORMULA = re.compile(r"(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)(?:\s*[=+@-]|[\t\r])")
+
+
+def checked_rows_file(rows: PathLike | None) -> Path | None:
+    if rows is None:
+        return None
+    path = Path(check_path(rows, "the rows"))
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise ClefError("the name must end in .csv or .jsonl.", option("rows", str(rows)))
+    return path
+
+
+def asked_columns(groupings: Groupings) -> Columns:
+    """Which answer each row is."""
+    answers = groupings.answers
+    ids, id_of = answers.catalog.ids
+    columns = {
+        "id": Column(answers.record_ids, answers.record),
+        "repeat": answers.repeat,
+        "question": Column(ids, id_of[answers.question]),
+        "category": groupings.category,
+    }
+    return {name: column.texts() for name, column in columns.items() if column and column.values}
+
+
+def answer_columns(answers: Answers) -> Columns:
+    """What a run predicts, and with what probability."""
+    chosen = chosen_options(answers)
+    confidence = answers.layout.max(answers.probabilities * chosen)
+    columns: Columns = {
+        "prediction": option_names(answers, chosen),
+        "confidence": known(confidence, ~flags(answers, answers.failed)),
+    }
+    marks = {"abstained": answers.abstained, "truncated": answers.truncated}
+    return columns | {name: values.tolist() for name, values in marks.items() if values is not None}
+
+
+def graded_columns(terms: Terms) -> Columns:
+    answers = terms.answers
+    has_loss = ~flags(answers, answers.failed) & ~flags(answers, answers.top_only)
+    return {"accuracy": terms.hit.tolist(), "loss": known(terms.log_loss, has_loss)}
+
+
+def known(values: Doubles, where: Bools) -> list[float | None]:
+    cells: list[float | None] = np.where(where, values, np.array(None)).tolist()
+    return cells
+
+
+def write_rows(path: Path, columns: Columns, answers: Answers) -> None:
+    """`columns`, then the user's own fields. One that shares a name with ours is written as field/NAME."""
+    own = {FIELD_PREFIX * (name in columns) + name: column.texts() for name, column in answers.columns.items()}
+    names, rows = [*columns, *own], zip(*columns.values(), *own.values(), strict=True)
+    with write_whole(path) as file:
+        if path.suffix.lower() == ".jsonl":
+            file.writelines(orjson.dumps(dict(zip(names, row, strict=True))) + b"\n" for row in rows)
+        else:
+            text = io.TextIOWrapper(file, "utf-8", newline="")
+            writer = csv.writer(text)
+            writer.writerow(map(_as_text, names))
+            writer.writerows(map(_as_text, row) for row in rows)
+            text.detach()
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,1 +1,0 @@
-"""Fitting a calibration to labelled answers, and applying one."""

@@ -1,1 +1,0 @@
-"""Runs set against a base run."""

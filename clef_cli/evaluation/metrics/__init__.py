@@ -1,1 +1,0 @@
-"""Labelled answers to metrics by group, with their intervals and gates."""
