@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from clef_cli.errors import ClefError
-from clef_cli.files.output_files import check_outputs
-from clef_cli.files.sources import STDIN, is_folder, regular_file
+from clef_cli.files.output_files import check_outputs, output_file
+from clef_cli.files.sources import STDIN, PathLike, is_folder, regular_file
+
+Destination = PathLike | BinaryIO
 
 # Every argument of any command or function that names a file or a folder of rows, or one JSON file.
 _FILES = ("records", "requests", "predictions", "base", "new", "labels", "train", "questions", "calibration", "config")
@@ -27,6 +29,15 @@ def check_files(arguments: Mapping[str, Any], outputs: Iterable[Path] = ()) -> N
     if outputs := list(outputs):
         in_folders = [path for folder in filter(is_folder, files) for path in Path(folder).glob("*.json")]
         check_outputs(outputs, [*files, *in_folders, *_model_files(arguments)])
+
+
+def check_destination(output: Destination | None, arguments: Mapping[str, Any]) -> Path | BinaryIO | None:
+    """`check_files` for a long job, which writes its `output` and a journal beside it."""
+    from clef_cli.jobs.runner import working_files  # `eval` starts quicker without this package
+
+    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
+    check_files(arguments, working_files(destination) if isinstance(destination, Path) else [])
+    return destination
 
 
 def _paths(arguments: Mapping[str, Any], names: Iterable[str]) -> Iterator[str | os.PathLike[str]]:

@@ -1,27 +1,22 @@
 """`predict`."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from clef_cli.api.arguments import check_whole
 from clef_cli.api.extract import BackboneKeywords, checked_rows, open_encoder
-from clef_cli.api.input_files import check_files
+from clef_cli.api.input_files import Destination, check_destination
 from clef_cli.api.load_model import find_model, load_model
 from clef_cli.api.score import record_reader, scoring_job
 from clef_cli.errors import ClefError, option, require_extra, show
 from clef_cli.extraction.local_predictor import LocalPredictor
 from clef_cli.extraction.requests import RequestReader
 from clef_cli.files.json_text import check_writable
-from clef_cli.files.output_files import output_file
 from clef_cli.files.sources import Fields, PathLike, Source
 from clef_cli.jobs.job import Job, JobKeywords, JobOptions, Totals
-from clef_cli.jobs.runner import results, working_files, write_results
+from clef_cli.jobs.runner import results, write_results
 from clef_cli.logs.settings import Pairs
 from clef_cli.schema.fields import is_number
-
-Output = PathLike | BinaryIO
 
 _CONCURRENCY, _MAX_CONCURRENCY = 4, 256
 _TIMEOUT, _MAX_TIMEOUT = 120, 86_400  # seconds
@@ -52,7 +47,7 @@ def predict(
 
 @overload
 def predict(
-    requests: Source, model: PathLike | None = None, *, output: Output, **keywords: Unpack[PredictKeywords]
+    requests: Source, model: PathLike | None = None, *, output: Destination, **keywords: Unpack[PredictKeywords]
 ) -> Totals: ...
 
 
@@ -60,7 +55,7 @@ def predict(
     requests: Source,
     model: PathLike | None = None,
     *,
-    output: Output | None = None,
+    output: Destination | None = None,
     **keywords: Unpack[PredictKeywords],
 ) -> Iterator[dict[str, Any]] | Totals:
     """Answer requests with the local `model`, or with the SystemOne server at `url`, to which `model` is a name.
@@ -81,8 +76,7 @@ def predict(
 
     if url is None:
         model = find_model(model, requests)
-    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
-    check_files({**locals(), **keywords}, working_files(destination) if isinstance(destination, Path) else [])
+    destination = check_destination(output, {**locals(), **keywords})
 
     reader = RequestReader(requests, questions, field)
     rows = checked_rows(reader, options)

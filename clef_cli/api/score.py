@@ -1,75 +1,84 @@
 """`score`."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Unpack
+from typing import Unpack, overload
 
 from clef_cli.api.arguments import check_choice, check_threads
-from clef_cli.api.input_files import check_files
-from clef_cli.api.load_model import Model, find_model, folder_of_source, load_model, open_model
+from clef_cli.api.input_files import Destination, check_destination
+from clef_cli.api.load_model import Model, folder_of_source, model_for
 from clef_cli.choices import HalfFloat, Padding
-from clef_cli.files.output_files import output_file
 from clef_cli.files.rows import read_rows
 from clef_cli.files.sources import Fields, PathLike, Source, check_path
 from clef_cli.jobs.bursts import feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
-from clef_cli.jobs.runner import results, working_files, write_results
+from clef_cli.jobs.runner import results, write_results
 from clef_cli.schema.calibration import read_calibration
 from clef_cli.scoring.prediction_builder import Prediction, Wording
 from clef_cli.scoring.records import RecordReader
 from clef_cli.scoring.scorer import Scorer
 
 
+class ScoreKeywords(JobKeywords, total=False):
+    config: PathLike | None
+    lm_head: PathLike | None
+    backbone: PathLike | None
+    calibration: PathLike | Fields | None
+    hidden_dir: PathLike | None
+    hidden_dtype: HalfFloat | None
+    padding: Padding | None
+    any_states: bool
+    threads: int | None
+
+
+@overload
+def score(
+    records: Source, model: Model | PathLike | None = None, *, output: None = None, **keywords: Unpack[ScoreKeywords]
+) -> Iterator[Prediction]: ...
+
+
+@overload
+def score(
+    records: Source, model: Model | PathLike | None = None, *, output: Destination, **keywords: Unpack[ScoreKeywords]
+) -> Totals: ...
+
+
 def score(
     records: Source,
     model: Model | PathLike | None = None,
     *,
+    output: Destination | None = None,
+    config: PathLike | None = None,
+    lm_head: PathLike | None = None,
+    backbone: PathLike | None = None,
     calibration: PathLike | Fields | None = None,
     hidden_dir: PathLike | None = None,
     hidden_dtype: HalfFloat | None = None,
     padding: Padding | None = None,
     any_states: bool = False,
     threads: int | None = None,
-) -> Iterator[Prediction]:
-    """Yield a prediction for each record, in order, with bounded memory.
+    **keywords: Unpack[JobKeywords],
+) -> Iterator[Prediction] | Totals:
+    """Run a model's head on records. The keywords are the flags of `clef score`.
+
+    Without `output`, this yields a prediction for each record, in order, with bounded memory. While the iterator is
+    alive, BLAS is limited to one thread a call. With `output`, the predictions are written as JSON Lines, and the
+    result has the counts `done` and `failed`, and the failed records' `errors`.
 
     In a dict, `hidden` and `lexical` may be NumPy arrays or torch tensors instead of paths. Without `model`, the head
-    is `$CLEF_MODEL` or the one that lies with the records. While the iterator is alive, BLAS is limited to one
-    thread a call.
+    is `$CLEF_MODEL` or the one that lies with the records.
     """
-    check_files(locals())
-    loaded = model if isinstance(model, Model) else load_model(find_model(model, records), threads=threads)
+    destination = check_destination(output, locals())
+    options = JobOptions.checked(keywords)
+    rows = read_rows(records, "records")
+    bursts = feed(rows, records, None if destination is None else "records")
+    loaded = model_for(records, model, config=config, lm_head=lm_head, backbone=backbone, threads=threads)
     reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
     job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)
-    return results(job, feed(read_rows(records, "records"), records), JobOptions())
-
-
-def write_scores(
-    records: PathLike,
-    output: PathLike | BinaryIO,
-    *,
-    model: PathLike | None,
-    config: PathLike | None,
-    lm_head: PathLike | None,
-    backbone: PathLike | None,
-    calibration: PathLike | None,
-    hidden_dir: PathLike | None,
-    hidden_dtype: HalfFloat | None,
-    padding: Padding | None,
-    any_states: bool,
-    threads: int | None,
-    **keywords: Unpack[JobKeywords],
-) -> Totals:
-    """`clef score`: the predictions as JSON Lines, in a file that can be resumed or on a stream."""
-    destination = output_file(output) if isinstance(output, str | os.PathLike) else output
-    check_files(locals(), working_files(destination) if isinstance(destination, Path) else [])
-    options, bursts = JobOptions.checked(keywords), feed(read_rows(records, "records"), records, "records")
-    location = find_model(model, records)
-    loaded = open_model(location, config, lm_head, threads, backbone)
-    reader = record_reader(records, loaded, hidden_dir=hidden_dir, hidden_dtype=hidden_dtype, padding=padding)
-    job = scoring_job(reader, calibration=calibration, any_states=any_states, threads=threads)
-    return write_results(job, bursts, destination, options)
+    if destination is not None:
+        return write_results(job, bursts, destination, options)
+    loaded.finish_hashing()  # so that the caller is free to change the model's file
+    return results(job, bursts, options)
 
 
 def record_reader(

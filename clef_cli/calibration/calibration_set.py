@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from clef_cli.errors import ClefError, count, option, show
+from clef_cli.evaluation.answer_stats import top_options
 from clef_cli.ragged import Bools, Doubles, Ints
-from clef_cli.schema.answers import TIE, Answers, Column
+from clef_cli.schema.answers import Answers, Column
 
 FOLDS = 5
 
@@ -86,7 +87,7 @@ class Evidence:
     def label(self) -> Ints:
         """The option that each label prefers [N], as its place in `catalog.options`; -1 where several tie."""
         layout = self.answers.layout
-        best = self.targets >= layout.spread(layout.max(self.targets) - TIE)
+        best = top_options(layout, self.targets)
         return np.where(layout.sum(best) == 1, layout.max(np.where(best, self.answers.option_codes(), -1)), -1)
 
     def count(self, kept: Bools) -> Ints:

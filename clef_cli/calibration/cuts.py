@@ -11,7 +11,6 @@ import numpy as np
 from clef_cli.calibration.calibration_set import Evidence
 from clef_cli.calibration.guarantees import RISK, TARGETS, Ranking, answers_needed, p_values
 from clef_cli.errors import count
-from clef_cli.evaluation.calibrated_answers import has_failed
 from clef_cli.ragged import Bools, Doubles
 from clef_cli.schema.answers import TIE, Answers
 
@@ -40,7 +39,7 @@ class _Noul:
         first = scaled.layout.starts[rows]  # true is a noul's first option
         self.p: Doubles = scaled.probabilities[first]
         self.true: Bools = evidence.targets[first] > 0.5 + TIE
-        self.independent, self.failed = evidence.independent[rows], has_failed(scaled)[rows]
+        self.independent, self.failed = evidence.independent[rows], scaled.failed[rows]
         self.trues = int(np.count_nonzero(self.true & self.independent))
 
     def ranking(self, kept: Bools) -> Ranking:

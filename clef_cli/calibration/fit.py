@@ -14,7 +14,7 @@ from clef_cli.calibration.method_selection import FEWEST_ANSWERS, METHODS, NONE,
 from clef_cli.calibration.regression import TEMPERATURE_BOUNDS
 from clef_cli.calibration.thresholds import ThresholdFit, fit_thresholds
 from clef_cli.errors import ClefError, at, option, show, show_all, suggest
-from clef_cli.evaluation.calibrated_answers import calibrated_answers, has_failed, is_top_only
+from clef_cli.evaluation.calibrated_answers import calibrated_answers
 from clef_cli.evaluation.grader import Grader, Report, Signature
 from clef_cli.schema.answers import Answers, Counts
 from clef_cli.schema.calibration import Calibration, Scaling
@@ -97,7 +97,7 @@ def _fixed_wordings(evidence: Evidence) -> dict[str, list[str]]:
 
 
 def _check_nouls(evidence: Evidence, targets: Targets) -> None:
-    others = evidence.count(~evidence.answers.of_type("noul") | is_top_only(evidence.answers)).tolist()
+    others = evidence.count(~evidence.answers.of_type("noul") | evidence.answers.top_only).tolist()
     nouls = [name for name, other in zip(evidence.names, others, strict=True) if not other]
     for keyword, names in (("target_recall", targets.recall), ("target_precision", targets.precision)):
         if wrong := sorted(names.keys() - set(nouls)):
@@ -192,7 +192,7 @@ class CalibrationResult(TypedDict):
 
 def calibration_result(grader: Grader, targets: Targets, *, distinct: bool, with_details: bool) -> CalibrationResult:
     if any(targets) and not distinct:
-        check_copies_can_be_found(grader.labelled, has_failed(grader.labelled))
+        check_copies_can_be_found(grader.labelled, grader.labelled.failed)
     evidence = Evidence.of(grader.labelled, grader.labels.targets, grader.settings.seed)
     fit = fit_calibration(evidence, targets)
     before, after = (

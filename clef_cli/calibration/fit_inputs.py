@@ -6,13 +6,12 @@ import numpy as np
 
 from clef_cli.calibration.calibration_set import Evidence
 from clef_cli.calibration.regression import Examples
-from clef_cli.errors import ClefError, option, show_all
-from clef_cli.evaluation.calibrated_answers import has_failed, has_logits, is_top_only
-from clef_cli.evaluation.gates import mixtures
+from clef_cli.errors import ClefError, option
+from clef_cli.evaluation.calibrated_answers import has_logits
 from clef_cli.ragged import Bools, Doubles
 from clef_cli.schema.calibrated import scaling_inputs
 from clef_cli.schema.calibration import DEFAULT_FLOOR, Input
-from clef_cli.schema.provenance import Origin
+from clef_cli.schema.provenance import Origin, check_one_model
 
 _FINEST_ROUNDING = 1e-7  # where smaller probabilities occur, a zero comes from underflow and needs no floor
 _SAME_TEMPERATURE = 1e-5
@@ -26,12 +25,7 @@ def common_origin(origins: list[Origin]) -> Origin:
             f"these predictions were shaped by the calibration {marks[0]}, and a calibration must be fitted to the "
             f"model's own. Score the records without {option('calibration')}."
         )
-    if mixed := mixtures(origins):
-        part, names = next(iter(mixed.items()))
-        raise ClefError(
-            f"a calibration is for one model, but these predictions come from {len(names):,} {part}: "
-            f"{show_all(names)}. {option('where')} picks some of a file's."
-        )
+    check_one_model(origins, "a calibration")
     return Origin(*(next(filter(None, parts), None) for parts in zip(*origins, strict=True)))
 
 
@@ -41,8 +35,8 @@ class FitInputs:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, answers = evidence, evidence.answers
         # The answers [N] that can be scaled. A file cannot tell a question's answers apart, so one spoils them all.
-        self.top_only: Bools = evidence.count(is_top_only(answers)) > 0
-        self.scalable: Bools = ~has_failed(answers) & ~self.top_only[evidence.question]
+        self.top_only: Bools = evidence.count(answers.top_only) > 0
+        self.scalable: Bools = ~answers.failed & ~self.top_only[evidence.question]
         self._with_logits = has_logits(answers) & self.scalable
 
     @cached_property

@@ -14,8 +14,9 @@ import numpy as np
 from clef_cli.calibration.calibration_set import FOLDS, Evidence
 from clef_cli.calibration.fit_inputs import FitInputs
 from clef_cli.calibration.regression import BIASES, DROP, SHARPNESS, Regression
+from clef_cli.evaluation.answer_stats import brier_score, log_loss
 from clef_cli.ragged import Bools, Doubles, Ints
-from clef_cli.schema.answers import LOG_FLOOR, Answers
+from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibrated import Scalings
 from clef_cli.schema.calibration import Scaling
 from clef_cli.schema.questions import TYPES, Question
@@ -161,13 +162,13 @@ class Choice:
     def _gains(self, held_out: Answers) -> Bools:
         """Whether each answer's pool [N] has both a lower log loss and a lower Brier score than it had."""
         changes = (self._errors(held_out) - self._errors(self._evidence.answers)) * self._inputs.scalable
-        log_loss, brier = (np.bincount(self._pool, change)[self._pool] for change in changes)
-        return (log_loss < 0) & (brier < 0)
+        log_loss_change, brier_change = (np.bincount(self._pool, change)[self._pool] for change in changes)
+        return (log_loss_change < 0) & (brier_change < 0)
 
     def _errors(self, answers: Answers) -> Doubles:
         """The log loss and the Brier score [2, N]."""
         layout, p, t = answers.layout, answers.probabilities, self._evidence.targets
-        return np.array([-layout.sum(t * np.log(np.maximum(p, LOG_FLOOR))), layout.sum((p - t) ** 2)])
+        return np.array([log_loss(layout, p, t), brier_score(layout, p, t)])
 
 
 def _is_gain(gains: Doubles, group: Ints, used: Bools) -> Bools:

@@ -9,7 +9,6 @@ import numpy as np
 from clef_cli.calibration.calibration_set import Evidence
 from clef_cli.calibration.guarantees import FEWEST_FOR_ADVICE, RISK, Ranking, answers_needed, p_values
 from clef_cli.errors import count, option, show
-from clef_cli.evaluation.calibrated_answers import has_failed
 from clef_cli.ragged import Bools, Doubles, Ints
 from clef_cli.schema.answers import Answers
 
@@ -70,7 +69,7 @@ def _judged(evidence: Evidence, answers: Answers) -> tuple[Doubles, Bools]:
 
     A missing prediction that counts as wrong does so at every threshold.
     """
-    layout, failed = answers.layout, has_failed(answers)
+    layout, failed = answers.layout, answers.failed
     agrees = layout.max(answers.top & (answers.option_codes() == layout.spread(evidence.label)))
     return np.where(failed, 1, answers.confidence), agrees & (layout.sum(answers.top) == 1) & ~failed
 

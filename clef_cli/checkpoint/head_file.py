@@ -1,6 +1,5 @@
 """What a head's file holds, whatever its format, and reading its tensors on several threads."""
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from clef_cli.checkpoint.architecture import Temperatures
 from clef_cli.files.sources import Fields
 from clef_cli.files.tensors import FileTensor, Tensor, list_tensors, sha256
 from clef_cli.forward.inputs import Floats
+from clef_cli.threads import usable_cores
 
 Result = TypeVar("Result")
 
@@ -31,10 +31,6 @@ class HeadFile:
 
     def sha256(self) -> str:
         return sha256(self.path)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_head(

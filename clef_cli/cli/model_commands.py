@@ -29,13 +29,9 @@ from clef_cli.cli.status import GATE_FAILED, say, standard_output
 from clef_cli.errors import ClefError, count
 
 INSPECT_EXAMPLE = "clef inspect sample_data/model"
-
 EXTRACT_EXAMPLE = "clef extract sample_data/requests.jsonl -o cache --backbone HuggingFaceTB/SmolLM2-135M-Instruct"
-
 SCORE_EXAMPLE = "clef score sample_data/records.jsonl -o preds.jsonl"
-
 PREDICT_EXAMPLE = "clef predict sample_data/requests.jsonl --url http://localhost:8080 -o preds.jsonl"
-
 TRACE_EXAMPLE = "clef trace sample_data/records.jsonl -o reference"
 
 
@@ -100,14 +96,14 @@ def score_command(
     long_run: LongRun,
 ) -> None:
     """Turn hidden states into logits and answers."""
-    from clef_cli.api.score import write_scores
+    from clef_cli.api.score import score
 
     file = None if output == "-" else output
     with long_run.keywords("Scoring", records, results_on_stdout=file is None) as keywords:
-        totals = write_scores(
+        totals = score(
             records,
-            standard_output() if file is None else file,
-            model=model,
+            model,
+            output=standard_output() if file is None else file,
             **asdict(parts),
             calibration=calibration,
             **asdict(arrays),

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from clef_cli.errors import ClefError, option
-from clef_cli.evaluation.answer_stats import Terms, chosen_options, flags, option_names
+from clef_cli.evaluation.answer_stats import Terms, chosen_options, option_names
 from clef_cli.evaluation.groupings import FIELD_PREFIX, Groupings
 from clef_cli.files.output_files import write_whole
 from clef_cli.files.sources import PathLike, check_path
@@ -51,15 +51,15 @@ def answer_columns(answers: Answers) -> Columns:
     confidence = answers.layout.max(answers.probabilities * chosen)
     columns: Columns = {
         "prediction": option_names(answers, chosen),
-        "confidence": known(confidence, ~flags(answers, answers.failed)),
+        "confidence": known(confidence, ~answers.failed),
     }
-    marks = {"abstained": answers.abstained, "truncated": answers.truncated}
+    marks = {"abstained": answers.abstained, "truncated": answers.truncated if answers.truncated.any() else None}
     return columns | {name: values.tolist() for name, values in marks.items() if values is not None}
 
 
 def graded_columns(terms: Terms) -> Columns:
     answers = terms.answers
-    has_loss = ~flags(answers, answers.failed) & ~flags(answers, answers.top_only)
+    has_loss = ~answers.failed & ~answers.top_only
     return {"accuracy": terms.hit.tolist(), "loss": known(terms.log_loss, has_loss)}
 
 

@@ -26,22 +26,21 @@ class Terms:
     def __init__(self, answers: Answers, targets: Doubles, groupings: Groupings, bins: int, seed: int) -> None:
         self.answers, self.targets, self.groupings, self.bins, self.seed = answers, targets, groupings, bins, seed
         layout, p, t = answers.layout, answers.probabilities, targets
-        self.best = t >= layout.spread(layout.max(t) - TIE)  # [O], the options that tie for the target's top
+        self.best = top_options(layout, t)  # [O]
         self.chosen = chosen_options(answers)  # [O]
 
-        failed = flags(answers, answers.failed)
-        self.answered = ~flags(answers, answers.abstained) | failed  # a failure counts as wrong, not as an abstention
+        failed = answers.failed
+        self.answered = ~answers.abstains | failed  # a failure counts as wrong, not as an abstention
         self.predicted = self.answered & ~failed
         self.hit = self._credit(self.chosen)
         self.top_hit = self.hit if answers.decision is None else self._credit(answers.top) * ~failed
 
-        self.floored = layout.max((p < LOG_FLOOR) & (t > 0)) & self.predicted & ~flags(answers, answers.top_only)
+        self.floored = layout.max((p < LOG_FLOOR) & (t > 0)) & self.predicted & ~answers.top_only
         self.bin = np.minimum(bins - 1, (answers.confidence * bins).astype(np.int16))
 
-        work = np.maximum(p, LOG_FLOOR)  # one array [O] serves every sum, since these set the peak of memory
-        self.log_loss = 0 - layout.sum(np.multiply(np.log(work, out=work), t, out=work))
-        self.distance = layout.sum(np.abs(np.subtract(p, t, out=work), out=work)) / 2
-        self.brier = layout.sum(np.square(work, out=work))
+        self.log_loss = log_loss(layout, p, t)
+        self.brier = brier_score(layout, p, t)
+        self.distance = layout.sum(abs(p - t)) / 2
 
     @cached_property
     def level_gap(self) -> Doubles:
@@ -82,18 +81,28 @@ class Terms:
         return layout.sum(options & self.best) / np.maximum(layout.sum(options), 1.0)
 
 
+def log_loss(layout: Ragged, probabilities: Doubles, targets: Doubles) -> Doubles:
+    """Each answer's cross-entropy [N]."""
+    return 0 - layout.sum(targets * np.log(np.maximum(probabilities, LOG_FLOOR)))  # a plain minus would give -0.0
+
+
+def brier_score(layout: Ragged, probabilities: Doubles, targets: Doubles) -> Doubles:
+    """Each answer's squared error [N], summed over its options."""
+    return layout.sum((probabilities - targets) ** 2)
+
+
+def top_options(layout: Ragged, targets: Doubles) -> Bools:
+    """The options [O] that tie for the largest weight in their target."""
+    return targets >= layout.spread(layout.max(targets) - TIE)
+
+
 def chosen_options(answers: Answers) -> Bools:
     """What each answer predicts [O]: its decision, or else the options that tie for the top. A failed one has none."""
     layout, chosen = answers.layout, answers.top
     if answers.decision is not None:
         decision = layout.spread(answers.decision)
         chosen = np.where(decision < 0, chosen, layout.positions == decision)
-    return chosen if answers.failed is None else chosen & ~layout.spread(answers.failed)
-
-
-def flags(answers: Answers, column: Bools | None) -> Bools:
-    """One of the answers' optional columns [N], all false if it is absent."""
-    return np.zeros(len(answers), bool) if column is None else column
+    return chosen & ~layout.spread(answers.failed)
 
 
 def option_names(answers: Answers, options: Bools) -> list[str | None]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from clef_cli.errors import ClefError, at, option, show
-from clef_cli.evaluation.answer_stats import flags
 from clef_cli.ragged import Bools
 from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibrated import calibrated, decided
@@ -27,13 +26,12 @@ def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
         else:
             _check_inputs(answers, calibration)
             new = calibrated(calibration, questions, layout, answers.logits, answers.probabilities, asked)
-    failed = has_failed(answers)
+    failed = answers.failed
     return replace(
         answers,
         probabilities=np.where(layout.spread(failed), answers.probabilities, new.probabilities),
         abstained=new.abstained,
-        # Here a decision is an option's place, and true comes first.
-        decision=None if new.decision is None else np.where((new.decision < 0) | failed, -1, 1 - new.decision),
+        decision=None if new.decision is None else np.where(failed, -1, new.decision),
     )
 
 
@@ -42,17 +40,9 @@ def has_logits(answers: Answers) -> Bools:
     return found
 
 
-def has_failed(answers: Answers) -> Bools:
-    return flags(answers, answers.failed)
-
-
-def is_top_only(answers: Answers) -> Bools:
-    return flags(answers, answers.top_only)
-
-
 def _from_logits(answers: Answers, calibration: Calibration) -> Bools:
     """The answers [N] whose given probabilities a scaling does not read."""
-    return has_logits(answers) & (calibration.input != "probabilities") | has_failed(answers)
+    return has_logits(answers) & (calibration.input != "probabilities") | answers.failed
 
 
 def _refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
@@ -65,12 +55,12 @@ def _refuse_any(answers: Answers, wrong: Bools, problem: str) -> None:
 def _check_inputs(answers: Answers, calibration: Calibration) -> None:
     """Refuse answers that lack what the calibration was fitted to."""
     scalings = [calibration.scaling(question) for question in answers.catalog.questions]
-    predicted = ~has_failed(answers)
+    predicted = ~answers.failed
     scaled = predicted & np.array([scaling is not None for scaling in scalings])[answers.question]
     has_cut = np.array([question.id in calibration.cuts for question in answers.catalog.questions])[answers.question]
     _refuse_any(
         answers,
-        (scaled | has_cut) & is_top_only(answers),
+        (scaled | has_cut) & answers.top_only,
         "the calibration needs every option's probability, and this answer has only the top one.",
     )
     if calibration.input == "logits":

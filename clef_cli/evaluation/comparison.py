@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from clef_cli.errors import ClefError, option
+from clef_cli.errors import ClefError, at, option
 from clef_cli.evaluation.answer_rows import (
     Columns,
     answer_columns,
@@ -17,7 +17,7 @@ from clef_cli.evaluation.answer_rows import (
     write_rows,
 )
 from clef_cli.evaluation.answer_stats import option_names
-from clef_cli.evaluation.gates import Gate, Verdict, check_one_model, check_unseen_labels
+from clef_cli.evaluation.gates import Gate, Verdict, check_unseen_labels
 from clef_cli.evaluation.grader import (
     Cautions,
     Grader,
@@ -37,6 +37,7 @@ from clef_cli.evaluation.shifts import SHIFT_METRICS, Findings, Shifts, findings
 from clef_cli.logs.load import Runs
 from clef_cli.ragged import Doubles
 from clef_cli.schema.answers import Answers, Counts
+from clef_cli.schema.provenance import check_one_model
 
 
 class Changes(Measurements):
@@ -161,7 +162,8 @@ class Comparer:
         runs, badness = zip(*map(self._compare, self.others), strict=True)
         if plan.gates:
             for answers, run in zip([self.base, *self.others], [base, *runs], strict=True):
-                check_one_model(answers)
+                with at(answers.name):
+                    check_one_model(answers.origins, "a gate")
                 check_unseen_labels("report" in run and run["report"]["fitted_labels"], answers)
         for rank, number in enumerate(sorted(range(len(runs)), key=badness.__getitem__), 1):
             runs[number]["rank"] = rank

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.evaluation.answer_stats import Terms, flags
+from clef_cli.evaluation.answer_stats import Terms
 from clef_cli.evaluation.metrics import confidence_bins
 from clef_cli.ragged import Ints
 
@@ -68,7 +68,7 @@ def _reliability(terms: Terms) -> list[Bin]:
 
 def _curve(terms: Terms) -> list[CurvePoint]:
     """The accuracy of the most confident answers, abstained or not, for a growing share of them."""
-    stated = np.where(flags(terms.answers, terms.answers.failed), 0, terms.answers.confidence)
+    stated = np.where(terms.answers.failed, 0, terms.answers.confidence)
     order = np.argsort(-stated)
     confidence, hits = stated[order], np.cumsum(terms.hit[order])
     wanted = np.linspace(0, len(order), _CURVE_POINTS + 1)[1:].astype(np.int64).clip(1) - 1

@@ -14,7 +14,6 @@ from clef_cli.evaluation.measurements import Measurements, Metric
 from clef_cli.evaluation.metrics import METRICS, OPTION_METRICS
 from clef_cli.ragged import Bools
 from clef_cli.schema.answers import TIE, Answers
-from clef_cli.schema.provenance import Origin
 from clef_cli.schema.questions import TYPES
 
 Bound = Literal["min", "max", "max-regression"]
@@ -177,31 +176,6 @@ def _check_range(bound: Bound, limit: float, metric: str, most: float) -> None:
 def _names(measured: Measurements) -> list[str]:
     names, parents = measured.groups.names, measured.groups.parents
     return names if parents is None else [f"{parent}/{name}" for parent, name in zip(parents, names, strict=True)]
-
-
-def mixtures(origins: Sequence[Origin]) -> dict[str, list[str]]:
-    """The parts of a model that some predictions name more than one of, such as {"backbones": [..., ...]}."""
-    states = [origin.provenance for origin in origins if origin.provenance]
-    parts: dict[str, set[str | None]] = {
-        "heads": {origin.model for origin in origins if origin.model},
-        "configs": {origin.config for origin in origins if origin.config},
-        "backbones": {one.backbone for one in states},
-        "adapters": {one.adapter for one in states},
-        "tokenizers": {one.tokenizer for one in states},
-        "dtypes": {one.dtype for one in states},
-        "calibrations": {origin.calibration for origin in origins if origin.config or origin.calibration},
-    }
-    return {part: sorted(name or "none" for name in names) for part, names in parts.items() if len(names) > 1}
-
-
-def check_one_model(answers: Answers) -> None:
-    if mixed := mixtures(answers.origins):
-        part, names = next(iter(mixed.items()))
-        raise ClefError(
-            f"a gate is for one model, but these predictions come from {len(names):,} {part}: {show_all(names)}. "
-            f"Gate each one's predictions alone; {option('where')} picks some of a file's.",
-            answers.name,
-        )
 
 
 def check_unseen_labels(fitted_labels: bool, answers: Answers) -> None:

@@ -8,10 +8,9 @@ from typing import Any, NotRequired, TypedDict, cast
 import numpy as np
 
 from clef_cli.choices import Join, Missing
-from clef_cli.evaluation.answer_stats import Terms, flags
+from clef_cli.evaluation.answer_stats import Terms
 from clef_cli.evaluation.calibrated_answers import calibrated_answers
 from clef_cli.evaluation.details import Details, details
-from clef_cli.evaluation.gates import mixtures
 from clef_cli.evaluation.groupings import (
     FIELD_PREFIX,
     GROUPINGS,
@@ -28,6 +27,7 @@ from clef_cli.ragged import renumber
 from clef_cli.schema.answers import Answers, Labels
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fitted_labels import are_fitted_labels
+from clef_cli.schema.provenance import mixtures
 from clef_cli.version import __version__
 
 MAX_BINS = 10_000
@@ -153,9 +153,9 @@ class Grader:
 
 def cautions(answers: Answers) -> Cautions:
     return Cautions(
-        truncated=len(renumber(answers.record[flags(answers, answers.truncated)])[0]),
-        failed=int(flags(answers, answers.failed).sum()),
-        top_only=int(flags(answers, answers.top_only).sum()),
+        truncated=len(renumber(answers.record[answers.truncated])[0]),
+        failed=int(answers.failed.sum()),
+        top_only=int(answers.top_only.sum()),
         mixed=mixtures(answers.origins),
     )
 

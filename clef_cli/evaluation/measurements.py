@@ -78,7 +78,7 @@ class Measurements:
     def lacks_probabilities(self, name: str) -> Bools:
         """The groups [G] in which a metric would need more than the top choice that some answer gives."""
         metric, top_only = self.metrics[name], self.answers.top_only
-        if top_only is None or not metric.needs_probabilities:
+        if not top_only.any() or not metric.needs_probabilities:
             return np.zeros(len(self.groups), bool)
         return self.groups.holding(top_only & self._of_type(metric))
 

@@ -6,9 +6,10 @@ from typing import Any, NotRequired, cast
 
 import numpy as np
 
+from clef_cli.errors import at
 from clef_cli.evaluation.answer_rows import answer_columns, asked_columns, graded_columns, write_rows
 from clef_cli.evaluation.answer_stats import Terms, option_names
-from clef_cli.evaluation.gates import Gate, Verdict, check_one_model, check_stored_abstentions, check_unseen_labels
+from clef_cli.evaluation.gates import Gate, Verdict, check_stored_abstentions, check_unseen_labels
 from clef_cli.evaluation.grader import Grader, Grades, Report, Signature
 from clef_cli.evaluation.groupings import sum_by
 from clef_cli.evaluation.measurements import Metric
@@ -17,6 +18,7 @@ from clef_cli.logs.load import training_sums
 from clef_cli.logs.settings import ReadSettings
 from clef_cli.ragged import Bools, Doubles, Ragged
 from clef_cli.schema.answers import Answers, Categories, Counts
+from clef_cli.schema.provenance import check_one_model
 
 
 def random_guess(answers: Answers) -> Answers:
@@ -49,6 +51,7 @@ def average_answer(answers: Answers, categories: Categories, train: Source, read
 def _guessing(answers: Answers, weights: Doubles) -> Answers:
     """Answers to the same questions, in proportion to `weights` [O], with nothing else of the run's own."""
     layout = answers.layout
+    none = np.zeros(len(answers), bool)
     return Answers(
         name=answers.name,
         origins=[],
@@ -58,7 +61,9 @@ def _guessing(answers: Answers, weights: Doubles) -> Answers:
         question=answers.question,
         probabilities=weights / layout.spread(layout.sum(weights)),
         logits=np.full(layout.size, np.nan),
-        abstained=None,
+        top_only=none,
+        failed=none,
+        truncated=none,
     )
 
 
@@ -85,7 +90,8 @@ def evaluation(
     grades = grader.measure(grader.labelled)
     report = grader.report(grades, with_details=with_details, with_intervals=intervals)
     if gates:
-        check_one_model(grader.labelled)
+        with at(grader.labelled.name):
+            check_one_model(grader.labelled.origins, "a gate")
         check_unseen_labels(report["fitted_labels"], grader.labelled)
     if grader.settings.abstain is None and grader.settings.calibration is None:
         check_stored_abstentions(grader.labelled, gates, grades.by)

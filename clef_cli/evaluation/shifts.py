@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from clef_cli.evaluation.answer_rows import known
-from clef_cli.evaluation.answer_stats import chosen_options, flags, option_names
+from clef_cli.evaluation.answer_stats import chosen_options, option_names
 from clef_cli.evaluation.groupings import Groupings, Groups, grouping, stable_order
 from clef_cli.evaluation.measurements import Group, Measurements, Metric, by_name, counting
 from clef_cli.ragged import Bools, Doubles
@@ -27,7 +27,7 @@ class Shifts:
     ) -> None:
         self.base, self.new, self.groupings = base, new, groupings
         layout = base.layout
-        self.paired = ~flags(base, base.failed) & ~flags(new, new.failed)
+        self.paired = ~base.failed & ~new.failed
         self.flipped = layout.max(chosen_options(base) != chosen_options(new))
         self.confident = margins(base) > margin + TIE
         self.shift = layout.max(abs(new.probabilities - base.probabilities))
@@ -36,15 +36,15 @@ class Shifts:
             self.logit_shift = layout.max(abs(new.logits - base.logits)).clip(max=np.finfo(float).max)  # or NaN
         self.crossed = None if threshold is None else _reaches(base, threshold) != _reaches(new, threshold)
         abstains = base.abstained is not None or new.abstained is not None
-        self.abstention_changed = flags(base, base.abstained) != flags(new, new.abstained) if abstains else None
+        self.abstention_changed = base.abstains != new.abstains if abstains else None
 
         was, now = (np.full(len(run), -1) if run.input_tokens is None else run.input_tokens for run in (base, new))
         self.tokens, self.tokens_known = (was, now), (was >= 0) & (now >= 0)
         self.tokens_differ = self.tokens_known & (was != now)
 
     def by(self, name: str) -> Measurements:
-        either = flags(self.base, self.base.top_only) | flags(self.new, self.new.top_only)
-        answers = replace(self.base, top_only=either if either.any() else None)
+        either = self.base.top_only | self.new.top_only
+        answers = replace(self.base, top_only=either)
         return Measurements(self, answers, grouping(name), self.groupings[name], SHIFT_METRICS)
 
 
@@ -56,7 +56,7 @@ def margins(answers: Answers) -> Doubles:
 
 
 def _reaches(answers: Answers, threshold: float) -> Bools:
-    return (answers.confidence >= threshold) & ~flags(answers, answers.failed)
+    return (answers.confidence >= threshold) & ~answers.failed
 
 
 def _kl(base: Answers, new: Answers) -> Doubles:
@@ -83,7 +83,7 @@ def token_mismatches(shifts: Shifts, groups: Groups) -> Doubles:
 
 def confident_flips(shifts: Shifts, groups: Groups) -> Doubles:
     """Flips where the base's margin was above the given one. Its top choice alone gives no margin."""
-    unknown = groups.holding(flags(shifts.base, shifts.base.top_only))
+    unknown = groups.holding(shifts.base.top_only)
     return np.where(unknown, np.nan, groups.sum(shifts.flipped & shifts.confident))
 
 
@@ -230,7 +230,7 @@ def _maxima(shifts: Shifts, overall: Group) -> dict[str, AnswerId]:
 
 
 def _bands(shifts: Shifts) -> list[Band]:
-    rows = ~flags(shifts.base, shifts.base.failed)
+    rows = ~shifts.base.failed
     band = np.searchsorted(_BAND_EDGES[1:-1], shifts.base.confidence[rows] + TIE)
     sizes, flips = np.bincount(band).tolist(), np.bincount(band, shifts.flipped[rows]).tolist()
     return [
@@ -248,7 +248,7 @@ def _flips(shifts: Shifts) -> list[Flip]:
     columns = zip(
         map(base.identify, range(len(rows))),
         *(option_names(run, chosen_options(run)) for run in runs),
-        *(known(margins(run), ~flags(run, run.failed) & ~flags(run, run.top_only)) for run in runs),
+        *(known(margins(run), ~run.failed & ~run.top_only) for run in runs),
         strict=True,
     )
     flips = [

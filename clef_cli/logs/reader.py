@@ -9,12 +9,12 @@ from typing import Any
 from clef_cli.errors import ClefError, at
 from clef_cli.files.rows import TABLE_ROW, Batch
 from clef_cli.files.sources import Fields
-from clef_cli.logs.collect import OwnFieldReader
 from clef_cli.logs.failures import Reported, reported_failure, unwrap_result
 from clef_cli.logs.labels import KnownNames, Label, LabelReader, RowLabels
 from clef_cli.logs.ledger import Ledger
 from clef_cli.logs.log_rows import LogRow, LogSource, read_category, read_id
 from clef_cli.logs.names import ANSWER_ROLES, FieldNames, Named
+from clef_cli.logs.own_fields import OwnFieldReader
 from clef_cli.logs.predictions import (
     NO_ANSWER,
     OUTCOME_ROLES,

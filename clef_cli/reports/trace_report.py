@@ -2,8 +2,9 @@
 
 from clef_cli.errors import count, show
 from clef_cli.reports.document import Block, Chart, Check, Document, Line, Note, Series, Table, View, number
-from clef_cli.tracing.divergence import StageResult, Trace
+from clef_cli.tracing.divergence import StageResult
 from clef_cli.tracing.stages import INTEGER_STAGES
+from clef_cli.tracing.tracer import Trace
 
 _COLUMNS = ["", "stage", "record", "question", "option", "row", "relative_error", "max_error"]
 

@@ -83,12 +83,12 @@ class Answers:
     question: Ints  # [N], into the catalog
     probabilities: Doubles  # [O]
     logits: Doubles  # [O], NaN where the file has none
-    abstained: Bools | None  # [N]
-    # In each of these, None means that no answer has any.
-    decision: Ints | None = None  # [N], the place of the option that was decided on; -1 for none
-    top_only: Bools | None = None  # [N], only the top option and its probability are known; the others hold 0
-    failed: Bools | None = None  # [N], there is no prediction and it counts as wrong; the probabilities are uniform
-    truncated: Bools | None = None  # [N], its record's state was cut
+    top_only: Bools  # [N], only the top option and its probability are known; the other options hold 0
+    failed: Bools  # [N], there is no prediction and it counts as wrong; the probabilities are uniform
+    truncated: Bools  # [N], its record's state was cut
+    # Each of these is None if the run says nothing of the kind, and reports then leave it out.
+    abstained: Bools | None = None  # [N]
+    decision: Ints | None = None  # [N], the index of the option that was decided on; -1 for none
     input_tokens: Ints | None = None  # [N], of its record; -1 where unknown
     repeat: Column | None = None  # the name of its repeat
     columns: Mapping[str, Column] = field(default_factory=dict)  # those of the user's fields that were asked for
@@ -115,6 +115,11 @@ class Answers:
     def top(self) -> Bools:
         """The options [O] that tie for the top."""
         return self.probabilities >= self.layout.spread(self.confidence - TIE)
+
+    @property
+    def abstains(self) -> Bools:
+        """Which answers [N] abstain. In a run that says nothing about abstaining, none does."""
+        return np.zeros(len(self), bool) if self.abstained is None else self.abstained
 
     def of_type(self, type_: str) -> Bools:
         found: Bools = self.catalog.types[self.question] == TYPES.index(type_)

@@ -20,7 +20,7 @@ _LEFT_ALONE = Scaling(np.nan)
 class Calibrated(NamedTuple):
     probabilities: Doubles  # [O]
     abstained: Bools | None  # [N]; None if the calibration has no thresholds
-    decision: Ints | None  # [N], 1 for true, 0 for false, -1 for a question without a cut; None if it has no cuts
+    decision: Ints | None  # [N], the index of the option decided on, or -1 without a cut; None if there are no cuts
 
 
 class Scalings(NamedTuple):
@@ -82,7 +82,9 @@ def decided(
     if calibration.cuts:
         cuts = np.array([calibration.cuts.get(question.id) for question in questions], np.float64)[asked]
         true = np.array([_place_of_true(question) if question.id in calibration.cuts else 0 for question in questions])
-        decision = np.where(np.isnan(cuts), -1, probabilities[layout.starts + true[asked]] >= cuts)
+        reaches_cut = probabilities[layout.starts + true[asked]] >= cuts
+        decision = np.where(reaches_cut, true[asked], 1 - true[asked])
+        decision[np.isnan(cuts)] = -1
     return Calibrated(probabilities, abstained, decision)
 
 

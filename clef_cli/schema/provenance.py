@@ -1,8 +1,9 @@
 """What made a record's hidden states, and what made a prediction. Each part is named by a fingerprint."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from clef_cli.errors import ClefError, show
+from clef_cli.errors import ClefError, option, show, show_all
 from clef_cli.files.sources import Fields
 
 FINGERPRINT_PREFIX = "sha256:"
@@ -66,3 +67,28 @@ def fingerprint(sha256: str) -> str:
 
 def is_fingerprint(value: object) -> bool:
     return isinstance(value, str) and value.startswith(FINGERPRINT_PREFIX)
+
+
+def mixtures(origins: Sequence[Origin]) -> dict[str, list[str]]:
+    """The parts of a model that some predictions name more than one of, such as {"backbones": [..., ...]}."""
+    states = [origin.provenance for origin in origins if origin.provenance]
+    parts: dict[str, set[str | None]] = {
+        "heads": {origin.model for origin in origins if origin.model},
+        "configs": {origin.config for origin in origins if origin.config},
+        "backbones": {one.backbone for one in states},
+        "adapters": {one.adapter for one in states},
+        "tokenizers": {one.tokenizer for one in states},
+        "dtypes": {one.dtype for one in states},
+        "calibrations": {origin.calibration for origin in origins if origin.config or origin.calibration},
+    }
+    return {part: sorted(name or "none" for name in names) for part, names in parts.items() if len(names) > 1}
+
+
+def check_one_model(origins: Sequence[Origin], purpose: str) -> None:
+    """Refuse predictions that come from several models. `purpose` is what needs one model, such as "a gate"."""
+    if mixed := mixtures(origins):
+        part, names = next(iter(mixed.items()))
+        raise ClefError(
+            f"{purpose} is for one model, but these predictions come from {len(names):,} {part}: {show_all(names)}. "
+            f"Use each model's predictions alone; {option('where')} selects rows of a file."
+        )

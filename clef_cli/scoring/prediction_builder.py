@@ -114,7 +114,7 @@ class Wording:
             if abstained is not None:
                 answer["abstained"] = bool(abstained[place])
             if decision is not None and decision[place] >= 0:
-                answer["decision"] = bool(decision[place])
+                answer["decision"] = question.options[decision[place]] == "true"
             yield answer
 
 

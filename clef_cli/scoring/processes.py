@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from clef_cli.errors import ClefError, option
 from clef_cli.files.rows import Row
 from clef_cli.jobs.job import Outcome
-from clef_cli.scoring.workers import Workers, one_blas_thread
+from clef_cli.threads import Workers, one_blas_thread
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -1,6 +1,6 @@
 """The scoring job: rows of records in, lines of predictions out, in order."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +17,7 @@ from clef_cli.scoring import core
 from clef_cli.scoring.prediction_builder import Wording
 from clef_cli.scoring.processes import can_fork, map_in_processes
 from clef_cli.scoring.records import Record, RecordReader, identify, record_fields
-from clef_cli.scoring.workers import Workers, default_workers, keep_freed_memory
+from clef_cli.threads import Workers, default_workers, keep_freed_memory
 
 # Larger batches read the weights less often. These sizes keep a worker's memory near 120 MB for a release.
 _BATCH_TOKENS = 16_384
@@ -53,10 +53,10 @@ def chunks(rows: Iterator[Row]) -> Iterator[Iterator[Row]]:
     return map(chunk, rows)
 
 
-def batches(chunk: Iterable[Row], read: Callable[[Row], Record | Outcome]) -> Iterator[Batch]:
+def batches(chunk: Iterable[tuple[Row, Record | Outcome]]) -> Iterator[Batch]:
+    """Group rows, each with its record or with the outcome that says why it has none."""
     batch, tokens, options = Batch(), 0, 0
-    for row in chunk:
-        record = read(row)
+    for row, record in chunk:
         if isinstance(record, Outcome):
             batch.failed.append(record)
             continue
@@ -97,7 +97,7 @@ class Scorer(Job):
             scored = map_in_processes(self._score_chunk, all_chunks, self.threads)
         else:
             workers = Workers(self.threads)
-            all_batches = (batch for chunk in all_chunks for batch in batches(chunk, self._read))
+            all_batches = (batch for chunk in all_chunks for batch in batches(map(self.read, chunk)))
             scored = workers.map(partial(self._score, spread=workers.spread), all_batches)
         with closing(scored):
             yield from chain.from_iterable(scored)
@@ -111,7 +111,8 @@ class Scorer(Job):
                 break
         return first
 
-    def _read(self, row: Row) -> Record | Outcome:
+    def read(self, row: Row) -> tuple[Row, Record | Outcome]:
+        """The row with its checked record, or with its failure."""
         identifier = None
         try:
             fields = record_fields(row)
@@ -119,11 +120,17 @@ class Scorer(Job):
             record = self.reader(identifier, fields)
             record.hidden.prefetch()
         except ClefError as error:
-            return Outcome.failed(row, identifier, error)
-        return record
+            return row, Outcome.failed(row, identifier, error)
+        return row, record
+
+    def score_batch(self, batch: Batch) -> list[Outcome]:
+        """Score one batch on all the threads, and lift the limit on BLAS again before returning."""
+        workers = Workers(self.threads)
+        [outcomes] = workers.map(partial(self._score, spread=workers.spread), [batch])
+        return outcomes
 
     def _score_chunk(self, chunk: Iterable[Row]) -> list[Outcome]:
-        return [outcome for batch in batches(chunk, self._read) for outcome in self._score(batch, in_turn)]
+        return [outcome for batch in batches(map(self.read, chunk)) for outcome in self._score(batch, in_turn)]
 
     @np.errstate(all="ignore")  # the logits are checked
     def _score(self, batch: Batch, spread: Spread) -> list[Outcome]:

@@ -36,18 +36,6 @@ class StageResult(TypedDict):
     option: str | None
 
 
-class Trace(TypedDict):
-    model: str
-    n_records: int
-    output: str | None
-    against: str | None
-    tolerance: float
-    stages: list[StageResult]  # those that the port dumped, in order
-    not_dumped: list[str]
-    first_divergent: str | None
-    passed: bool
-
-
 class Divergence:
     """Keeps the worst record of each stage, and nothing else of any record."""
 

@@ -34,7 +34,10 @@ def simulate(trials, records, size, correlation, accuracy, seed):
     def run(right):
         p = np.where(true == right, confidence, 1 - confidence)
         both = np.stack([p, 1 - p], 1).ravel()
-        return Answers("", [], [""] * (trials * records), catalog, record, question, both, both * np.nan, None)
+        none = np.zeros(len(record), bool)
+        return Answers(
+            "", [], [""] * (trials * records), catalog, record, question, both, both * np.nan, none, none, none
+        )
 
     targets = np.stack([true, ~true], 1).ravel().astype(float)
     labels = Labels(np.arange(len(true)), targets, Categories([], np.full(trials * records, -1)), {})

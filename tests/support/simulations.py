@@ -135,6 +135,7 @@ def draw_evidence(scenario, rng, trials):
     if scenario.repeats > 1:
         logits += rng.normal(0, 0.05, logits.shape)
     record = np.arange(len(logits)) // scenario.repeats
+    none = np.zeros(len(record), bool)
     answers = Answers(
         name="simulated",
         origins=[],
@@ -144,7 +145,9 @@ def draw_evidence(scenario, rng, trials):
         question=np.arange(trials).repeat(scenario.records * times),
         probabilities=_given(scenario, logits).ravel(),
         logits=logits.ravel() if scenario.decimals is None else np.full(logits.size, np.nan),
-        abstained=None,
+        top_only=none,
+        failed=none,
+        truncated=none,
         hashes={"state_hash": Column(list(map(str, range(record[-1] + 1))), record // scenario.copies)},
     )
     return Evidence.of(answers, targets.ravel(), seed=0)
