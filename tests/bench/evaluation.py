@@ -1,4 +1,4 @@
-"""`clef eval` beside sysone and 0.1.0, and `compare` and `calibrate` beside `eval`."""
+"""`clef eval` beside sysone and 0.2.0, and `compare` and `calibrate` beside `eval`."""
 
 import json
 import time
@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import clef_cli
-from tests.bench.timing import CLEF, PEER, first_release, header, once, row, timed
+from tests.bench.timing import CLEF, PEER, last_release, header, once, row, timed
 from tests.support.workloads import QUESTIONS, evaluation_rows
 
 NOUL = QUESTIONS["urgent"]
@@ -68,11 +68,11 @@ def evaluation(data, seed, peers):
         "eval --by FIELD, 100,000": ["eval", *files, "--by", "category"],
         "eval --rows FILE.csv, 100,000": ["eval", *files, "--rows", data / "rows.csv"],
     }
-    header("Command", "clef (s)", "Peak MB", "0.1.0 (s)", "sysone peer")
+    header("Command", "clef (s)", "Peak MB", "0.2.0 (s)", "sysone peer")
     for number, (name, command) in enumerate((commands | new_commands).items()):
         ours, theirs = timed([*CLEF, *command], repeats=3), ""
         first = (
-            f"{timed([*first_release(data), *command], repeats=3).seconds:.2f}" if peers and name in commands else ""
+            f"{timed([*last_release(data), *command], repeats=3).seconds:.2f}" if peers and name in commands else ""
         )
         if peers and number < 2:
             seconds = timed([*PEER, "report", *command[1:]]).seconds

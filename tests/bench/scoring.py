@@ -15,7 +15,7 @@ from tests.bench.timing import (
     ONNX_PEER,
     PEER,
     drop_from_cache,
-    first_release,
+    last_release,
     has_bfloat16,
     header,
     once,
@@ -90,13 +90,13 @@ def peer_commands(model, records):
 def table(data, seed, workloads, peers):
     rate, names = peak_rate(), ["ONNX Runtime", "PyTorch float32", "PyTorch bfloat16"]
     print(f"\nPeak float32 rate: {rate / 1e9:.0f} GFLOP/s")
-    columns = "Fastest peer", "0.1.0 (s)", "Records/s", "Floor (s)", "1.3 x floor + 0.4", "Peak MB", "Logit error"
+    columns = "Fastest peer", "0.2.0 (s)", "Records/s", "Floor (s)", "1.3 x floor + 0.4", "Peak MB", "Logit error"
     header("Workload", "clef (s)", *names, *columns)
     for name, (config, *rest) in workloads.items():
         model, records = prepare(data, seed, name, config, *rest)
         lines = records.read_text().splitlines(keepends=True)
         floor = 2 * sum(multiply_adds(config, json.loads(line)) for line in lines) / rate
-        ours, earlier = alternating([CLEF, first_release(data)], ["score", records, "--model", model])
+        ours, earlier = alternating([CLEF, last_release(data)], ["score", records, "--model", model])
         seconds, lead, error = {}, "", ""
         if peers:
             seconds = {peer: timed(command).seconds for peer, command in peer_commands(model, records).items()}

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 CLEF = [str(Path(sys.executable).with_name("clef"))]
 PEER = [sys.executable, "-m", "tests.support.peers"]
 ONNX_PEER = [sys.executable, "-m", "tests.support.onnx_peer"]
-FIRST_RELEASE = "df10f19"  # 0.1.0
+LAST_RELEASE = "3ddbb02"  # 0.2.0
 
 # A child's peak memory starts from its parent's, so a bare interpreter starts the command and measures it.
 _MEASURE = """
@@ -48,15 +48,15 @@ def timed(command, *, repeats=1, cores=None, before=lambda: None):
     return min(timings)
 
 
-def first_release(data):
-    """The command of clef 0.1.0, from this clone's history."""
+def last_release(data):
+    """The command of clef 0.2.0, from this clone's history."""
 
     def export(folder):
-        archive = subprocess.run(["git", "archive", FIRST_RELEASE, "clef_cli"], capture_output=True, check=True)
+        archive = subprocess.run(["git", "archive", LAST_RELEASE, "clef_cli"], capture_output=True, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         compileall.compile_dir(folder, quiet=1)
 
-    return ["/usr/bin/env", f"PYTHONPATH={once(data / FIRST_RELEASE, export).absolute()}", *CLEF]
+    return ["/usr/bin/env", f"PYTHONPATH={once(data / LAST_RELEASE, export).absolute()}", *CLEF]
 
 
 def has_bfloat16():

@@ -358,7 +358,8 @@ def test_a_tied_backbone_loads_on_an_accelerator(tmp_path, stored):
     kept = {name: weight.clone() for name, weight in weights.items() if left_out.isdisjoint(name.split("."))}
     save_file(kept, tmp_path / "model.safetensors", {"format": "pt"})
     placement = language_model._placement(config, torch.device("meta"), "float32")
-    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path, device_map=placement)
+    with loading("the model"):
+        model = transformers.LlamaForCausalLM.from_pretrained(tmp_path, device_map=placement)
     assert {weight.device.type for _, weight in model.named_parameters(remove_duplicate=False)} == {"meta"}
 
 

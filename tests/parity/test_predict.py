@@ -65,6 +65,9 @@ def test_a_served_model_gives_its_own_answers_and_those_of_a_local_run(trained, 
     clef("predict", requests, "--url", url, "-o", served, env={"CLEF_API_KEY": KEY})
     for request, line in zip(REQUESTS, read_lines(served), strict=True):
         [response] = model.predict([request])
+        del line["state_hash"]
+        for answer in line["answers"].values():
+            del answer["question_hash"]
         assert line == {"id": request["id"], "model": "tickets", **response, "latency_ms": line["latency_ms"]}
         assert_holds(clef_cli.evaluate([line], [request]), model.evaluate([request]), 1e-3)
 
