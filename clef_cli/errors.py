@@ -107,16 +107,16 @@ def show_all(values: Collection[object]) -> str:
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """ "Did you mean ...?" for the nearest of `known`, with a space before it; empty if none is near."""
+    """A hint that names the nearest of `known` to a mistyped name, with a space before it; empty if none is near."""
     nearest = difflib.get_close_matches(name[:_SHOWN_CHARACTERS], list(islice(known, 10_000)), n=1)
     return f" Did you mean {show(nearest[0])}?" if nearest else ""
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error."""
+    """The first line of a library's error, or its type if it has no message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def count(number: int, noun: str) -> str:
-    """ "1 record", "2,000 records"."""
+    """A number with its noun, such as "1 record" or "2,000 records"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -22,24 +22,24 @@ class Ragged:
 
     @cached_property
     def positions(self) -> NDArray[np.int32]:
-        """Each option's place within its question [O]."""
+        """Each option's index within its question [O]."""
         return (np.arange(self.size) - self.spread(self.starts)).astype(np.int32)
 
     def spread(self, values: NDArray[Scalar]) -> NDArray[Scalar]:
-        """[N] to [O]."""
+        """Repeat each question's value [N] for each of its options [O]."""
         return values.repeat(self.counts)
 
     def sum(self, values: NDArray[Any]) -> Doubles:
-        """[O] to [N]."""
+        """Sum the options' values [O] within each question [N]."""
         sums: Doubles = np.add.reduceat(values, self.starts, dtype=np.float64)
         return sums
 
     def max(self, values: NDArray[Scalar]) -> NDArray[Scalar]:
-        """[O] to [N]."""
+        """The largest of the options' values [O] within each question [N]."""
         return np.maximum.reduceat(values, self.starts)
 
     def argmax(self, values: NDArray[Any]) -> Ints:
-        """The place of each question's first largest value [N]."""
+        """The index of each question's first largest value [N]."""
         places = np.where(values == self.spread(self.max(values)), self.positions, self.size)
         first: Ints = np.minimum.reduceat(places, self.starts).astype(np.int64)
         return first
@@ -56,7 +56,7 @@ class Ragged:
         return indices
 
     def softmax(self, logits: NDArray[Any], temperatures: Doubles | None = None) -> Doubles:
-        """In float64, after dividing each question's logits by its temperature [N]."""
+        """Each question's softmax in float64, after dividing its logits [O] by its temperature [N]."""
         with np.errstate(over="ignore"):  # logits far apart give -inf, whose weight is 0
             shifted = logits.astype(np.float64) - self.spread(self.max(logits))
             if temperatures is not None:
@@ -67,10 +67,5 @@ class Ragged:
 
 
 def renumber(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys, none negative, in order, and each key's place among them."""
-    size = int(keys.max(initial=0)) + 1
-    if size > 16 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    present = np.zeros(size, bool)  # marking them is several times as fast as sorting them
-    present[keys] = True
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+    """The distinct keys in ascending order, and each key's index among them."""
+    return np.unique(keys, return_inverse=True)

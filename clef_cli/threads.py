@@ -21,11 +21,13 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
+    """The number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _blas() -> ThreadpoolController:
+    """The loaded BLAS libraries whose threads can be limited."""
     return ThreadpoolController().select(user_api="blas")  # finding the libraries takes longer than a tiny record
 
 
@@ -36,7 +38,7 @@ def default_workers() -> int:
 
 
 def one_blas_thread() -> Callable[[], None]:
-    """Set the limit, and return the function that lifts it."""
+    """Limit BLAS to one thread a call, and return the function that lifts the limit."""
     restore: Callable[[], None] = _blas().limit(limits=1).restore_original_limits
     return restore
 
@@ -80,6 +82,8 @@ _BLAS_LIMIT = _BlasLimit()
 
 
 class Workers:
+    """A pool of threads for one call of `map`, whose tasks may share out their own work with `parallel_map`."""
+
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._stopping = threading.Event()
@@ -100,12 +104,13 @@ class Workers:
                 self._stopping.set()
                 self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def spread(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    def parallel_map(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]:
         """The results of independent tasks, in order. The caller works through them, with any idle workers."""
         waiting = deque(enumerate(tasks))
         results: dict[int, Result] = {}
 
         def drain() -> None:
+            """Run tasks until none is waiting, or until the job is stopped."""
             while not self._stopping.is_set():
                 try:
                     index, task = waiting.popleft()

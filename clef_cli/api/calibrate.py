@@ -48,12 +48,14 @@ def calibrate(
 
 
 def _target(keyword: str, value: Any) -> float:
+    """Check a target rate, which must lie strictly between 0 and 1."""
     if not (is_number(value) and 0 < value < 1):
         raise ClefError(f"{option(keyword)} must be above 0 and below 1, such as 0.95; found {show(value)}.")
     return float(value)
 
 
 def _targets(keyword: str, given: ByQuestion | None) -> dict[str, float]:
+    """Check targets by question, which are given as a dict or as QUESTION=X texts."""
     if given is None or isinstance(given, Mapping):
         return {str(question): _target(keyword, value) for question, value in (given or {}).items()}
     targets = {}
@@ -66,6 +68,7 @@ def _targets(keyword: str, given: ByQuestion | None) -> dict[str, float]:
 
 
 def _pair(keyword: str, text: object) -> tuple[str, float]:
+    """Parse one QUESTION=X."""
     question, _, value = str(text).rpartition("=")
     with suppress(ValueError):
         if question:

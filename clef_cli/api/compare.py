@@ -8,7 +8,7 @@ from clef_cli.api.arguments import check_share
 from clef_cli.api.evaluate import ReadingKeywords, checked_names, checked_reading, checked_settings
 from clef_cli.api.input_files import check_files
 from clef_cli.errors import ClefError, at, option
-from clef_cli.evaluation.answer_rows import checked_rows_file
+from clef_cli.evaluation.answer_rows import check_rows_path
 from clef_cli.evaluation.comparison import COMPARED, Comparer, Comparison, Plan
 from clef_cli.evaluation.gates import Limits, find_metric, parse_gates
 from clef_cli.evaluation.groupings import OPTION, OVERALL, QUESTION, TYPE, fields_of, grouping
@@ -38,7 +38,7 @@ def compare(
     """Set each run of `new` against `base`. The keywords are the flags of `clef compare`."""
     if not new:
         raise ClefError("there is no run to set against the base.")
-    rows = checked_rows_file(rows)
+    rows = check_rows_path(rows)
     check_files({**locals(), **keywords}, [rows] if rows else [])
     reading = checked_reading(**keywords)
     check_share("threshold", threshold)

@@ -8,7 +8,7 @@ from clef_cli.api.arguments import check_choice, check_share, check_whole
 from clef_cli.api.input_files import check_files
 from clef_cli.choices import Join, Missing
 from clef_cli.errors import ClefError, option, show
-from clef_cli.evaluation.answer_rows import checked_rows_file
+from clef_cli.evaluation.answer_rows import check_rows_path
 from clef_cli.evaluation.gates import Limits, parse_gates
 from clef_cli.evaluation.grader import MAX_BINS, MAX_SEED, Grader, Settings
 from clef_cli.evaluation.groupings import FIELD_PREFIX, fields_of
@@ -29,6 +29,7 @@ class ReadingKeywords(TypedDict, total=False):
 
 
 def checked_reading(**keywords: Unpack[ReadingKeywords]) -> ReadSettings:
+    """Check the keywords that say how predictions and labels are read."""
     reading = ReadSettings(**keywords)
     check_choice("join", reading.join, Join)
     check_choice("missing", reading.missing, Missing)
@@ -58,7 +59,7 @@ def evaluate(
     `minimum` and `maximum` are gates, such as `{"accuracy": 0.9, "type/noul:auc": 0.95}`. A failed gate raises
     nothing; it makes `result["passed"]` false.
     """
-    rows = checked_rows_file(rows)
+    rows = check_rows_path(rows)
     check_files({**locals(), **keywords}, [rows] if rows else [])
     reading = checked_reading(**keywords)
     check_share("abstain", abstain)
@@ -85,4 +86,5 @@ def checked_names(keyword: str, names: object) -> list[str]:
 
 
 def checked_settings(reading: ReadSettings, bins: int, seed: int) -> Settings:
+    """Check the keywords that say how metrics are computed."""
     return Settings(reading, check_whole("bins", bins, 1, MAX_BINS), check_whole("seed", seed, 0, MAX_SEED))

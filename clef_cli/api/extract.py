@@ -118,6 +118,7 @@ def open_encoder(
 
 
 def _checked(keywords: BackboneKeywords) -> BackboneOptions:
+    """Check the keywords that say how a backbone is run."""
     dtype, store = keywords.get("dtype"), keywords.get("store")
     check_choice("dtype", dtype, Dtype, optional=True)
     check_choice("store", store, Dtype, optional=True)

@@ -41,6 +41,7 @@ def check_destination(output: Destination | None, arguments: Mapping[str, Any]) 
 
 
 def _paths(arguments: Mapping[str, Any], names: Iterable[str]) -> Iterator[str | os.PathLike[str]]:
+    """The paths among the named arguments. Rows and models that are given in memory have none."""
     for name in names:
         value = arguments.get(name)
         several = value if name == "new" and value else [value]  # only `compare` takes several files in one argument
@@ -48,6 +49,7 @@ def _paths(arguments: Mapping[str, Any], names: Iterable[str]) -> Iterator[str |
 
 
 def _model_files(arguments: Mapping[str, Any]) -> list[Path]:
+    """The local files of every model that the call uses, including the default one."""
     if "model" not in arguments:
         return []
     from clef_cli.checkpoint.locate import choose_model, local_files  # `eval` starts quicker without this package

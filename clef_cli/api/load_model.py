@@ -52,5 +52,6 @@ def find_model(model: PathLike | None, source: Source) -> PathLike:
 
 
 def folder_of_source(source: Source) -> Path | None:
+    """The folder that an input file is in; None for a pipe, or rows in memory."""
     file = regular_file(source)
     return None if file is None else file.parent

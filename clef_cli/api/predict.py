@@ -80,7 +80,11 @@ def predict(
 
     reader = RequestReader(requests, questions, field)
     rows = checked_rows(reader, options)
-    job = _local_job(reader, model, options, **local) if url is None else _asker(reader, url, model, options, **server)
+    job = (
+        _local_job(reader, model, options, **local)
+        if url is None
+        else _server_job(reader, url, model, options, **server)
+    )
     return results(job, rows, options) if destination is None else write_results(job, rows, destination, options)
 
 
@@ -99,13 +103,14 @@ def _local_job(
     threads: int | None = None,
     **keywords: Unpack[BackboneKeywords],
 ) -> Job:
+    """Load the head and the backbone, for a job that runs both."""
     # The head first: it loads in a second, and the backbone in minutes.
     head = load_model(model, config=config, backbone=keywords.get("backbone"), threads=threads)
     scorer = scoring_job(record_reader(reader.source, head), calibration=calibration, threads=threads)
     return LocalPredictor(open_encoder(reader, model, config, **keywords), scorer, options)
 
 
-def _asker(
+def _server_job(
     reader: RequestReader,
     url: str,
     model: object,
@@ -114,9 +119,10 @@ def _asker(
     concurrency: int = _CONCURRENCY,
     timeout: float = _TIMEOUT,
 ) -> Job:
+    """Check the keywords about the server, and make the job that asks it."""
     require_extra("server", option("url"), "httpx")
     from clef_cli.client.endpoint import Endpoint
-    from clef_cli.client.server_predictor import Asker
+    from clef_cli.client.server_predictor import ServerPredictor
     from clef_cli.client.transport import Poster
 
     concurrency = check_whole("concurrency", concurrency, 1, _MAX_CONCURRENCY)
@@ -125,4 +131,6 @@ def _asker(
     if not (model is None or isinstance(model, str)):
         raise ClefError(f"with {option('url')}, {option('model')} is the server's name for it; found {show(model)}.")
     check_writable(model, option("model"))
-    return Asker(reader, Poster(Endpoint.checked(url), timeout, concurrency), model, keep_going=options.keep_going)
+    return ServerPredictor(
+        reader, Poster(Endpoint.checked(url), timeout, concurrency), model, keep_going=options.keep_going
+    )

@@ -14,7 +14,7 @@ from clef_cli.jobs.bursts import feed
 from clef_cli.jobs.job import JobKeywords, JobOptions, Totals
 from clef_cli.jobs.runner import results, write_results
 from clef_cli.schema.calibration import read_calibration
-from clef_cli.scoring.prediction_builder import Prediction, Wording
+from clef_cli.scoring.prediction_builder import Prediction, PredictionBuilder
 from clef_cli.scoring.records import RecordReader
 from clef_cli.scoring.scorer import Scorer
 
@@ -89,6 +89,7 @@ def record_reader(
     hidden_dtype: HalfFloat | None = None,
     padding: Padding | None = None,
 ) -> RecordReader:
+    """Check the keywords about a record's arrays, and make the reader that uses them."""
     check_choice("hidden_dtype", hidden_dtype, HalfFloat, optional=True)
     check_choice("padding", padding, Padding, optional=True)
     folder = Path(check_path(hidden_dir, "a folder")) if hidden_dir else folder_of_source(records) or Path()
@@ -102,5 +103,8 @@ def scoring_job(
     any_states: bool = False,
     threads: int | None = None,
 ) -> Scorer:
-    wording = Wording(reader.model, None if calibration is None else read_calibration(calibration), any_states)
-    return Scorer(reader, wording, check_threads(threads))
+    """Read any calibration, and make the job that scores the records of `reader`."""
+    builder = PredictionBuilder(
+        reader.model, None if calibration is None else read_calibration(calibration), any_states
+    )
+    return Scorer(reader, builder, check_threads(threads))

@@ -50,12 +50,13 @@ def check_copies_can_be_found(answers: Answers, failed: Bools) -> None:
 
 
 def _states(answers: Answers) -> list[Column]:
+    """The columns that identify a record's text: the text itself, and its hash."""
     found = answers.columns.get("state"), answers.hashes.get("state_hash")
     return [column for column in found if column is not None]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CalibrationSet:
     """N counts the answers, O their options and Q their questions' ids."""
 
     answers: Answers
@@ -67,7 +68,10 @@ class Evidence:
     copies: int  # of records
 
     @classmethod
-    def of(cls, answers: Answers, targets: Doubles, seed: int) -> "Evidence":
+    def of(cls, answers: Answers, targets: Doubles, seed: int) -> "CalibrationSet":
+        """Number the questions, mark the independent answers, and deal the records into folds, with copies in the same
+        fold.
+        """
         ids, id_of = answers.catalog.ids
         labelled, question = np.unique(id_of[answers.question], return_inverse=True)
         original = originals(answers)

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.calibration_set import CalibrationSet
 from clef_cli.calibration.guarantees import RISK, TARGETS, Ranking, answers_needed, p_values
 from clef_cli.errors import count
 from clef_cli.ragged import Bools, Doubles
@@ -34,19 +34,20 @@ class CutFit(TypedDict):
 class _Noul:
     """One noul's answers. A failed answer is never decided true."""
 
-    def __init__(self, evidence: Evidence, scaled: Answers, question: int) -> None:
-        rows = np.flatnonzero(evidence.question == question)
+    def __init__(self, data: CalibrationSet, scaled: Answers, question: int) -> None:
+        rows = np.flatnonzero(data.question == question)
         first = scaled.layout.starts[rows]  # true is a noul's first option
         self.p: Doubles = scaled.probabilities[first]
-        self.true: Bools = evidence.targets[first] > 0.5 + TIE
-        self.independent, self.failed = evidence.independent[rows], scaled.failed[rows]
+        self.true: Bools = data.targets[first] > 0.5 + TIE
+        self.independent, self.failed = data.independent[rows], scaled.failed[rows]
         self.trues = int(np.count_nonzero(self.true & self.independent))
 
     def ranking(self, kept: Bools) -> Ranking:
+        """The `kept` answers ranked by P(true), where an answer is right if its label is true."""
         return Ranking(np.zeros(np.count_nonzero(kept), np.int64), self.p[kept], self.true[kept])
 
     def cut_for_recall(self, target: float) -> float | None:
-        """The highest cut that is shown: the one that misses as many true labels as the binomial test allows."""
+        """The highest certified cut, which misses as many true labels as the binomial test allows; or None."""
         trues = self.trues
         passing = p_values(np.arange(trues), np.full(trues, trues), np.full(trues, target)) <= RISK
         if not passing.any():
@@ -60,6 +61,9 @@ class _Noul:
         return min(cuts)
 
     def for_recall(self, target: float) -> tuple[float | None, TargetFit]:
+        """The cut for a target recall; or None, with the best target that can be certified and the labels that it would
+        take.
+        """
         if (cut := self.cut_for_recall(target)) is not None:
             return cut, TargetFit(target=target, shown=True, best_target=None, labels_needed=None)
         lower = (one for one in reversed(TARGETS.tolist()) if one < target)
@@ -69,13 +73,13 @@ class _Noul:
         return None, TargetFit(target=target, shown=False, best_target=best, labels_needed=needed)
 
     def for_precision(self, target: float) -> tuple[float | None, TargetFit]:
-        """The lowest cut that is shown."""
+        """The lowest cut that is certified for a target precision; or None, with advice as for a recall."""
         fit = TargetFit(target=target, shown=False, best_target=None, labels_needed=None)
         if not (kept := self.independent & ~self.failed).any():
             return None, fit
         ranking, only = self.ranking(kept), np.array([0])
-        ranking.count_rate_of(self.ranking(~self.failed))
-        places = ranking.lowest_shown(only, np.array([target]))
+        ranking.apply_error_rate_of(self.ranking(~self.failed))
+        places = ranking.lowest_certified(only, np.array([target]))
         if places[0] >= 0:
             return float(ranking.thresholds(places)[0]), fit | {"shown": True}
         best, needed = float(ranking.best_targets(only, target)[0]), float(ranking.labels_needed(target)[0])
@@ -84,8 +88,9 @@ class _Noul:
         return None, fit
 
 
-def fit_cut(evidence: Evidence, scaled: Answers, name: str, recall: float | None, precision: float | None) -> CutFit:
-    noul = _Noul(evidence, scaled, evidence.names.index(name))
+def fit_cut(data: CalibrationSet, scaled: Answers, name: str, recall: float | None, precision: float | None) -> CutFit:
+    """Find one cut for the noul `name` that reaches its target recall and precision, or say why there is none."""
+    noul = _Noul(data, scaled, data.names.index(name))
     fit = CutFit(n=len(noul.p), cut=None, recall=None, precision=None, targets={}, note=None)
     highest = lowest = None
     if recall is not None:

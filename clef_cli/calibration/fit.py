@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from clef_cli.calibration.calibration_set import Evidence, check_copies_can_be_found
+from clef_cli.calibration.calibration_set import CalibrationSet, check_copies_can_be_found
 from clef_cli.calibration.cuts import CutFit, fit_cut
 from clef_cli.calibration.fit_inputs import FitInputs, common_origin
 from clef_cli.calibration.guarantees import answers_needed
-from clef_cli.calibration.method_selection import FEWEST_ANSWERS, METHODS, NONE, WITH_BIASES, Choice, Method
+from clef_cli.calibration.method_selection import FEWEST_ANSWERS, METHODS, NONE, WITH_BIASES, Method, MethodSelection
 from clef_cli.calibration.regression import TEMPERATURE_BOUNDS
 from clef_cli.calibration.thresholds import ThresholdFit, fit_thresholds
 from clef_cli.errors import ClefError, at, option, show, show_all, suggest
@@ -49,27 +49,28 @@ class Fit(NamedTuple):
     held_out: Answers
 
 
-def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
-    answers = evidence.answers
+def fit_calibration(data: CalibrationSet, targets: Targets) -> Fit:
+    """Choose and fit each question's scaling, then find the cuts and thresholds on the scaled probabilities."""
+    answers = data.answers
     with at(answers.name):
         origin = common_origin(answers.origins)
-        _check_nouls(evidence, targets)
-        inputs = FitInputs(evidence)
-        choice = Choice(evidence, inputs)
-        calibration = Calibration(origin, inputs.source, choice.types, choice.questions)
-        left_alone = _left_alone(evidence, inputs, choice, calibration, targets)
+        _check_nouls(data, targets)
+        inputs = FitInputs(data)
+        selection = MethodSelection(data, inputs)
+        calibration = Calibration(origin, inputs.source, selection.types, selection.questions)
+        left_alone = _left_alone(data, inputs, selection, calibration, targets)
     calibration = replace(calibration, questions=dict(sorted({**calibration.questions, **left_alone}.items())))
     scaled = calibrated_answers(answers, calibration)
 
     cut_fits = {
-        name: fit_cut(evidence, scaled, name, targets.recall.get(name), targets.precision.get(name))
+        name: fit_cut(data, scaled, name, targets.recall.get(name), targets.precision.get(name))
         for name in sorted({*targets.recall, *targets.precision})
     }
     cuts = {name: fit["cut"] for name, fit in cut_fits.items() if fit["cut"] is not None}
     threshold_fits = thresholds = None
     if targets.accuracy is not None:
-        with_biases = choice.methods == WITH_BIASES
-        threshold_fits = fit_thresholds(evidence, scaled, choice.held_out, with_biases, targets.accuracy, cuts)
+        with_biases = selection.methods == WITH_BIASES
+        threshold_fits = fit_thresholds(data, scaled, selection.held_out, with_biases, targets.accuracy, cuts)
         # A cut's guarantee is for all of a question's answers, so none of them may abstain.
         thresholds = {name: fit["threshold"] for name, fit in threshold_fits.items()} | dict.fromkeys(cuts, 0.0)
     return Fit(
@@ -78,27 +79,28 @@ def fit_calibration(evidence: Evidence, targets: Targets) -> Fit:
             target_accuracy=targets.accuracy,
             thresholds=thresholds,
             cuts=cuts,
-            fitted_on=fitted_on(answers, evidence.targets),
-            wordings=_fixed_wordings(evidence),
+            fitted_on=fitted_on(answers, data.targets),
+            wordings=_fixed_wordings(data),
         ),
-        _type_fits(evidence, inputs, choice, calibration),
-        _question_fits(evidence, choice, calibration),
+        _type_fits(data, inputs, selection, calibration),
+        _question_fits(data, selection, calibration),
         threshold_fits,
         cut_fits,
-        choice.held_out,
+        selection.held_out,
     )
 
 
-def _fixed_wordings(evidence: Evidence) -> dict[str, list[str]]:
+def _fixed_wordings(data: CalibrationSet) -> dict[str, list[str]]:
     """The hashes of each question's wording. A question that is worded anew for most records has none to keep to."""
-    answers = dict(zip(evidence.names, np.bincount(evidence.question).tolist(), strict=True))
-    wordings = evidence.answers.wordings().items()
+    answers = dict(zip(data.names, np.bincount(data.question).tolist(), strict=True))
+    wordings = data.answers.wordings().items()
     return {name: hashes for name, hashes in wordings if len(hashes) <= max(1, answers[name] // 2)}
 
 
-def _check_nouls(evidence: Evidence, targets: Targets) -> None:
-    others = evidence.count(~evidence.answers.of_type("noul") | evidence.answers.top_only).tolist()
-    nouls = [name for name, other in zip(evidence.names, others, strict=True) if not other]
+def _check_nouls(data: CalibrationSet, targets: Targets) -> None:
+    """Refuse a target recall or precision for anything but a labelled noul that has P(true)."""
+    others = data.count(~data.answers.of_type("noul") | data.answers.top_only).tolist()
+    nouls = [name for name, other in zip(data.names, others, strict=True) if not other]
     for keyword, names in (("target_recall", targets.recall), ("target_precision", targets.precision)):
         if wrong := sorted(names.keys() - set(nouls)):
             raise ClefError(
@@ -108,7 +110,7 @@ def _check_nouls(evidence: Evidence, targets: Targets) -> None:
 
 
 def _left_alone(
-    evidence: Evidence, inputs: FitInputs, choice: Choice, calibration: Calibration, targets: Targets
+    data: CalibrationSet, inputs: FitInputs, selection: MethodSelection, calibration: Calibration, targets: Targets
 ) -> dict[str, Scaling | None]:
     """The entries that keep the probabilities of the questions for which no fit was chosen.
 
@@ -116,11 +118,11 @@ def _left_alone(
     temperature that makes today's probabilities from the logits, and so means the same for any predictions.
     """
     types = [TYPES.index(name) for name in calibration.types]
-    type_is_scaled = evidence.count(np.isin(evidence.type, types)) > 0
+    type_is_scaled = data.count(np.isin(data.type, types)) > 0
     from_logits = ~inputs.top_only & (inputs.source != "probabilities")
     entries: dict[str, Scaling | None] = {}
-    for question in np.flatnonzero((choice.methods == NONE) & (type_is_scaled | from_logits)).tolist():
-        name, own = evidence.names[question], float(inputs.own_temperatures[question])
+    for question in np.flatnonzero((selection.methods == NONE) & (type_is_scaled | from_logits)).tolist():
+        name, own = data.names[question], float(inputs.own_temperatures[question])
         promised = targets.accuracy is not None or name in targets.recall or name in targets.precision
         if from_logits[question] and inputs.follow_logits[question] and (promised or own != 1):
             entries[name] = Scaling(own)
@@ -136,16 +138,17 @@ def _left_alone(
 
 
 def _type_fits(
-    evidence: Evidence, inputs: FitInputs, choice: Choice, calibration: Calibration
+    data: CalibrationSet, inputs: FitInputs, selection: MethodSelection, calibration: Calibration
 ) -> dict[str, TemperatureFit]:
+    """For the report: each question type's temperature, or why it has none."""
     fits = {}
     for name in TYPES:
-        of_type, scaling = evidence.answers.of_type(name), calibration.types.get(name)
+        of_type, scaling = data.answers.of_type(name), calibration.types.get(name)
         if scaling is not None:
             note = _bound_note(scaling)
-        elif (choice.methods[evidence.question[of_type]] != NONE).any():
+        elif (selection.methods[data.question[of_type]] != NONE).any():
             note = None  # its questions have their own
-        elif (usable := np.count_nonzero(of_type & evidence.independent & inputs.scalable)) >= FEWEST_ANSWERS:
+        elif (usable := np.count_nonzero(of_type & data.independent & inputs.scalable)) >= FEWEST_ANSWERS:
             note = _NO_GAIN
         else:
             whole = "" if inputs.scalable[of_type].all() else " with every option's probability"
@@ -155,13 +158,16 @@ def _type_fits(
     return fits
 
 
-def _question_fits(evidence: Evidence, choice: Choice, calibration: Calibration) -> dict[str, QuestionFit]:
-    _, rows, counts = np.unique(evidence.question, return_index=True, return_counts=True)
+def _question_fits(
+    data: CalibrationSet, selection: MethodSelection, calibration: Calibration
+) -> dict[str, QuestionFit]:
+    """For the report: the method and temperature of each question that had enough labels for its own choice."""
+    _, rows, counts = np.unique(data.question, return_index=True, return_counts=True)
     fits = {}
-    for question in np.flatnonzero(choice.alone).tolist():
-        method = METHODS[choice.methods[question]]
-        scaling = None if method == "none" else calibration.scaling(evidence.answers.identify(rows[question])[1])
-        fits[evidence.names[question]] = QuestionFit(
+    for question in np.flatnonzero(selection.alone).tolist():
+        method = METHODS[selection.methods[question]]
+        scaling = None if method == "none" else calibration.scaling(data.answers.identify(rows[question])[1])
+        fits[data.names[question]] = QuestionFit(
             n=int(counts[question]),
             method=method,
             temperature=scaling and scaling.temperature,
@@ -171,6 +177,7 @@ def _question_fits(evidence: Evidence, choice: Choice, calibration: Calibration)
 
 
 def _bound_note(scaling: Scaling) -> str | None:
+    """A warning for a temperature that ended at its lowest or highest allowed value."""
     return (
         f"the fit ended at its bound of {scaling.temperature:g}" if scaling.temperature in TEMPERATURE_BOUNDS else None
     )
@@ -191,10 +198,11 @@ class CalibrationResult(TypedDict):
 
 
 def calibration_result(grader: Grader, targets: Targets, *, distinct: bool, with_details: bool) -> CalibrationResult:
+    """Fit a calibration, and measure the answers before it and after it, on held-out records."""
     if any(targets) and not distinct:
         check_copies_can_be_found(grader.labelled, grader.labelled.failed)
-    evidence = Evidence.of(grader.labelled, grader.labels.targets, grader.settings.seed)
-    fit = fit_calibration(evidence, targets)
+    data = CalibrationSet.of(grader.labelled, grader.labels.targets, grader.settings.seed)
+    fit = fit_calibration(data, targets)
     before, after = (
         grader.report(grader.measure(replace(run, abstained=None, decision=None)), with_details=with_details)
         for run in (grader.labelled, fit.held_out)
@@ -206,7 +214,7 @@ def calibration_result(grader: Grader, targets: Targets, *, distinct: bool, with
         thresholds=fit.thresholds,
         cuts=fit.cuts,
         answers_needed=None if targets.accuracy is None else answers_needed(targets.accuracy),
-        copies=evidence.copies,
+        copies=data.copies,
         before=before,
         after=after,
         ledger=grader.labelled.ledger,

@@ -25,7 +25,7 @@ _CHAIN_GROWTH = 3  # at most, between the starts of chains
 
 
 def answers_needed(target: float, risk: float = RISK) -> int:
-    """The fewest answers that can show `target`, which they do if all of them are right."""
+    """The fewest answers that can certify the rate `target`, which they do if all of them are right."""
     return math.ceil(math.log(risk) / math.log(target))
 
 
@@ -51,7 +51,8 @@ def p_values(mistakes: Ints, answers: Ints, target: Doubles) -> Doubles:
 class Ranking:
     """Answers sorted by question, then from the highest value down. Questions are numbered without gaps.
 
-    Each place [N] stands for the threshold that just accepts its answer, and with it all that tie.
+    A place [N] is a position in that order. It stands for the threshold that just accepts its answer, and with it all
+    that tie. `sizes` and `mistakes` count the answers that each place accepts, and the wrong ones among them.
     """
 
     def __init__(self, question: Ints, values: Doubles, right: Bools) -> None:
@@ -62,27 +63,38 @@ class Ranking:
         self.sizes, self.mistakes = self.accepted(self)
 
     def thresholds(self, places: Ints) -> Doubles:
-        """Halfway between each place's value and the next lower one that there can be."""
+        """The threshold at each of some places.
+
+        It lies just below the value there, so that rounding cannot reject that answer.
+        """
         halfway: Doubles = (_STEPS - self._keys[places] % (2 * _STEPS) - 0.5) / _STEPS
         return halfway.clip(0, 1)
 
     def accepted(self, by: "Ranking") -> tuple[Ints, Ints]:
-        """How many of these answers each place of a ranking accepts, and how many of those are wrong."""
-        starts, ends = by.layout.spread(self.layout.starts), np.searchsorted(self._keys, by._keys, "right")
+        """How many of these answers each threshold of the ranking `by` accepts, and how many of those are wrong."""
+        starts = by.layout.spread(self.layout.starts)
+        ends = np.searchsorted(self._keys, by._keys, "right")
         return ends - starts, self._wrong[ends] - self._wrong[starts]
 
-    def count_rate_of(self, more: "Ranking") -> None:
-        """Count at least the rate of mistakes that each threshold has among more answers, such as repeats."""
+    def apply_error_rate_of(self, more: "Ranking") -> None:
+        """At each threshold, raise the count of mistakes to the error rate that it has in `more`, if that is higher.
+
+        `more` also has the repeats and copies, which are no new evidence but must not hide mistakes.
+        """
         sizes, mistakes = more.accepted(self)
         self.mistakes = np.maximum(self.mistakes, (mistakes / sizes * self.sizes).round().astype(np.int64))
 
-    def count_mistakes_of(self, other: "Ranking") -> None:
-        """Count at least the mistakes among as many of the highest of the same answers, ranked in another way."""
+    def apply_error_counts_of(self, other: "Ranking") -> None:
+        """At each k, take the larger top-k error count: that of this ranking, or that of `other`, which has the same
+        answers.
+        """
         starts = self.layout.spread(self.layout.starts)
         self.mistakes = np.maximum(self.mistakes, other._wrong[starts + self.sizes] - other._wrong[starts])
 
     def passing(self, questions: Ints, targets: Doubles) -> tuple[Ints, Ints]:
-        """The places that are shown to reach their question's target, and the index of each one's question."""
+        """The places whose thresholds are certified to reach their question's target, and each one's index in
+        `questions`.
+        """
         counts, starts = self.layout.counts[questions], self.layout.starts[questions]
         plans = [_plan(*pair) for pair in zip(counts.tolist(), targets.tolist(), strict=True)]
         owner = np.repeat(np.arange(len(plans)), [len(sizes) for sizes, _ in plans])
@@ -90,34 +102,41 @@ class Ranking:
         shares = np.array([share for _, shares in plans for share in shares])
         # The candidates within a tie are one test, which has all their shares.
         places, first, test = np.unique(starts[owner] + self.sizes[planned] - 1, return_index=True, return_inverse=True)
-        owner, chances = owner[first], p_values(self.mistakes[places], self.sizes[places], targets[owner[first]])
+        owner = owner[first]
+        chances = p_values(self.mistakes[places], self.sizes[places], targets[owner])
         is_first = np.diff(owner, prepend=-1) != 0
+        test_shares = np.bincount(test, shares)
         passed, level = [], 0.0
-        for chance, share, fresh in zip(
-            chances.tolist(), np.bincount(test, shares).tolist(), is_first.tolist(), strict=True
+        for chance, share, starts_question in zip(
+            chances.tolist(), test_shares.tolist(), is_first.tolist(), strict=True
         ):
-            level = share if fresh else level + share
-            level = level if chance <= level else 0
+            level = share if starts_question else level + share
+            if chance > level:  # a test that fails uses up its level, and one that passes hands it on
+                level = 0
             passed.append(level > 0)
         kept = np.array(passed, bool)
         return places[kept], owner[kept]
 
-    def lowest_shown(self, questions: Ints, targets: Doubles) -> Ints:
-        """The place of the lowest threshold that is shown for each of some questions, in ascending order; or -1."""
+    def lowest_certified(self, questions: Ints, targets: Doubles) -> Ints:
+        """For each of `questions`, which ascend, the place of the lowest threshold that is certified for its target; or
+        -1.
+        """
         places, owner = self.passing(questions, targets)
         lowest = np.full(len(questions), -1)
         np.maximum.at(lowest, owner, places)
         return lowest
 
     def best_targets(self, questions: Ints, missed: float, is_useful: Callable[[Ints], Bools] | None = None) -> Doubles:
-        """For questions that missed a target, the highest of `TARGETS` that can be shown, by bisection; or NaN."""
+        """For questions that missed a target, the highest of `TARGETS` that can be certified, by bisection; or NaN."""
         low, high = np.full(len(questions), -1), np.full(len(questions), np.searchsorted(TARGETS, missed))
         best = np.full(len(questions), -1)
         while len(left := np.flatnonzero(high - low > 1)):
             middle = (low[left] + high[left]) // 2
-            places = self.lowest_shown(questions[left], TARGETS[middle])
-            shown = places >= 0
-            low[left[shown]], best[left[shown]], high[left[~shown]] = middle[shown], places[shown], middle[~shown]
+            places = self.lowest_certified(questions[left], TARGETS[middle])
+            certified = places >= 0
+            low[left[certified]] = middle[certified]
+            best[left[certified]] = places[certified]
+            high[left[~certified]] = middle[~certified]
         found = (best >= 0) & (is_useful(best) if is_useful else True)
         return np.where(found, TARGETS[low], np.nan)
 
@@ -148,7 +167,10 @@ def _chains(answers: int, target: float) -> int:
 
 @lru_cache(maxsize=4096)
 def _plan(answers: int, target: float) -> tuple[list[int], list[float]]:
-    """The candidates' sizes, and the share of the risk that each is given. It depends on no label."""
+    """The numbers of top answers to test, and the share of the risk that each test starts with.
+
+    The plan depends on no label, as the guarantee requires.
+    """
     if answers < answers_needed(target):
         return [], []
     chains = _chains(answers, target)

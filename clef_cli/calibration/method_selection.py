@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from clef_cli.calibration.calibration_set import FOLDS, Evidence
+from clef_cli.calibration.calibration_set import FOLDS, CalibrationSet
 from clef_cli.calibration.fit_inputs import FitInputs
 from clef_cli.calibration.regression import BIASES, DROP, SHARPNESS, Regression
 from clef_cli.evaluation.answer_stats import brier_score, log_loss
@@ -37,10 +37,10 @@ _NEGLIGIBLE = 1e-4  # of log loss an answer
 class Candidate:
     """One method, fitted to each group of some answers: `rows` [M], which have equal `keys` [M] within a group."""
 
-    def __init__(self, method: int, rows: Ints, keys: Ints, evidence: Evidence, inputs: FitInputs) -> None:
-        self.method, self.rows, self._evidence, self._highest_floor = method, rows, evidence, inputs.highest_floor
-        self._group, self._fold = np.unique(keys, return_inverse=True)[1], evidence.fold[rows]
-        examples, used = inputs.examples.take(rows), evidence.independent[rows]
+    def __init__(self, method: int, rows: Ints, keys: Ints, data: CalibrationSet, inputs: FitInputs) -> None:
+        self.method, self.rows, self._data, self._highest_floor = method, rows, data, inputs.highest_floor
+        self._group, self._fold = np.unique(keys, return_inverse=True)[1], data.fold[rows]
+        examples, used = inputs.examples.take(rows), data.independent[rows]
         regression = Regression(examples, self._group, examples.layout.counts[0] if method == WITH_BIASES else 0)
         self._fitted = regression.fit(used, regression.start, _PRECISION)
         self._without = np.empty((FOLDS, *self._fitted.shape))
@@ -56,11 +56,11 @@ class Candidate:
                 self._without[i] = parameters
 
     def scalings(self, method: Ints) -> Iterator[tuple[Question, Scaling]]:
-        """For each group with an answer whose `method` [N] is this one: that answer's question, and the whole fit."""
+        """For each group in which `method` [N] chooses this candidate: one of its questions, and its whole fit."""
         chosen = method[self.rows] == self.method
         groups, first = np.unique(self._group[chosen], return_index=True)
         for parameters, row in zip(self._fitted[groups], self.rows[chosen][first].tolist(), strict=True):
-            _, question = self._evidence.answers.identify(row)
+            _, question = self._data.answers.identify(row)
             values = parameters[BIASES].tolist()
             biases = dict(zip(question.options, values, strict=True)) if values else None
             yield question, Scaling(float(1 / parameters[SHARPNESS]), float(self._floors(parameters)), biases)
@@ -71,55 +71,60 @@ class Candidate:
         rows, parameters = self.rows[chosen], self._without[self._fold[chosen], self._group[chosen]]
         into.temperatures[rows], into.floors[rows] = 1 / parameters[:, SHARPNESS], self._floors(parameters)
         if self.method == WITH_BIASES:
-            into.biases[self._evidence.answers.layout.options_of(rows)] = parameters[:, BIASES].ravel()
+            into.biases[self._data.answers.layout.options_of(rows)] = parameters[:, BIASES].ravel()
 
     def _floors(self, parameters: Doubles) -> Doubles:
-        """sharpness * ln floor = sharpness * ln highest_floor - drop."""
+        """Convert the fitted `drop` to a floor, by sharpness * ln floor = sharpness * ln highest_floor - drop."""
         floors = self._highest_floor * np.exp(-parameters[..., DROP] / parameters[..., SHARPNESS])
         return np.maximum(floors, _LOWEST_FLOOR)
 
 
-def candidates(evidence: Evidence, inputs: FitInputs, alone: Bools) -> Iterator[Candidate]:
-    """All that there are enough labels for, in order. `alone` [Q] marks the questions that may have their own."""
-    answers, question, options = evidence.answers, evidence.question, evidence.answers.layout.counts
-    used, is_alone = evidence.independent & inputs.scalable, alone[question]
-    of_type, of_question = np.bincount(evidence.type, used)[evidence.type], evidence.count(used)[question]
-    with_biases = is_alone & ~evidence.varies(answers.question)[question] & (of_question >= FEWEST_AN_OPTION * options)
+def candidates(data: CalibrationSet, inputs: FitInputs, alone: Bools) -> Iterator[Candidate]:
+    """Fit each method wherever there are enough labels for it.
+
+    `alone` [Q] marks the questions that may have their own.
+    """
+    answers, question, options = data.answers, data.question, data.answers.layout.counts
+    used, is_alone = data.independent & inputs.scalable, alone[question]
+    of_type, of_question = np.bincount(data.type, used)[data.type], data.count(used)[question]
+    with_biases = is_alone & ~data.varies(answers.question)[question] & (of_question >= FEWEST_AN_OPTION * options)
     plans = [
-        (TYPE, evidence.type, of_type >= FEWEST_ANSWERS),
+        (TYPE, data.type, of_type >= FEWEST_ANSWERS),
         (TEMPERATURE, question, is_alone & (of_question < of_type)),  # else it would be its type's
         *((WITH_BIASES, question, with_biases & (options == count)) for count in np.unique(options[with_biases])),
     ]
     for method, keys, kept in plans:
         if len(rows := np.flatnonzero(kept & inputs.scalable)):
-            yield Candidate(method, rows, keys[rows], evidence, inputs)
+            yield Candidate(method, rows, keys[rows], data, inputs)
 
 
-class Choice:
+class MethodSelection:
+    """The scaling method that cross-validation chooses for each question, and the fitted scalings."""
+
     alone: Bools  # [Q], the questions that are a pool by themselves
     methods: Ints  # [Q], into METHODS
     types: dict[str, Scaling]  # of the types that some question follows
     questions: dict[str, Scaling]  # of the questions that have their own
     held_out: Answers  # each under the method and the fit that did not see its fold
 
-    def __init__(self, evidence: Evidence, inputs: FitInputs) -> None:
-        self._evidence, self._inputs = evidence, inputs
-        used, question = evidence.independent & inputs.scalable, evidence.question
-        self.alone = (evidence.count(used) >= FEWEST_ANSWERS) & ~evidence.varies(evidence.type)
-        self._pool = np.where(self.alone[question], len(TYPES) + np.cumsum(self.alone)[question], evidence.type)
-        self._candidates = list(candidates(evidence, inputs, self.alone))
+    def __init__(self, data: CalibrationSet, inputs: FitInputs) -> None:
+        self._data, self._inputs = data, inputs
+        used, question = data.independent & inputs.scalable, data.question
+        self.alone = (data.count(used) >= FEWEST_ANSWERS) & ~data.varies(data.type)
+        self._pool = np.where(self.alone[question], len(TYPES) + np.cumsum(self.alone)[question], data.type)
+        self._candidates = list(candidates(data, inputs, self.alone))
 
         losses, rows = self._losses(), np.arange(len(question))
-        chosen = self._simplest(losses[:, evidence.fold, rows], used)
+        chosen = self._simplest(losses[:, data.fold, rows], used)
         # The same choice is made without each fold, so that the fold can judge it.
-        by_fold = np.array([self._simplest(losses[:, i], used & (evidence.fold != i)) for i in range(FOLDS)])
-        unseen = by_fold[evidence.fold, rows]
+        by_fold = np.array([self._simplest(losses[:, i], used & (data.fold != i)) for i in range(FOLDS)])
+        unseen = by_fold[data.fold, rows]
         chosen[~self._gains(self._held_out(unseen))] = NONE
 
         # An id that has several types is in several pools, and is scaled only if all of them are.
-        self.methods = np.zeros(len(evidence.names), np.int64)
+        self.methods = np.zeros(len(data.names), np.int64)
         self.methods[question] = chosen
-        self.methods[evidence.varies(chosen) | (evidence.count(inputs.scalable) == 0)] = NONE
+        self.methods[data.varies(chosen) | (data.count(inputs.scalable) == 0)] = NONE
         method = self.methods[question]
         self.held_out = self._held_out(np.where(method == NONE, NONE, unseen))
         self.types, self.questions = {}, {}
@@ -131,9 +136,9 @@ class Choice:
                     self.questions[one.id] = scaling
 
     def _losses(self) -> Doubles:
-        """`Candidate.losses` for each method; NaN where it was not fitted."""
+        """The held-out log losses [method, fold, N]; NaN where a method was not fitted."""
         losses = np.full((len(METHODS), FOLDS, len(self._pool)), np.nan)
-        losses[NONE] = self._errors(self._evidence.answers)[0]
+        losses[NONE] = self._errors(self._data.answers)[0]
         for candidate in self._candidates:
             losses[candidate.method][:, candidate.rows] = candidate.losses
         return losses
@@ -141,7 +146,7 @@ class Choice:
     def _simplest(self, losses: Doubles, used: Bools) -> Ints:
         """For each answer's pool [N], the first method that no later one beats, judged by some answers."""
         # A type's temperature also reaches questions that have no labels, so it must help the type as a whole.
-        helps_type = _is_gain(losses[NONE] - losses[TYPE], self._evidence.type, used)[self._evidence.type]
+        helps_type = _is_gain(losses[NONE] - losses[TYPE], self._data.type, used)[self._data.type]
         by_method = list(losses)
         by_method[TYPE] = np.where(helps_type, losses[TYPE], np.nan)
         beaten = np.array([np.bincount(self._pool, np.isnan(one) & used) > 0 for one in by_method])
@@ -152,7 +157,7 @@ class Choice:
 
     def _held_out(self, method: Ints) -> Answers:
         """The answers under a method for each [N], as it was fitted without their folds."""
-        answers = self._evidence.answers
+        answers = self._data.answers
         scalings = Scalings(np.full(len(answers), np.nan), np.ones(len(answers)), np.zeros(answers.layout.size))
         for candidate in self._candidates:
             candidate.hold_out(method, scalings)
@@ -161,13 +166,13 @@ class Choice:
 
     def _gains(self, held_out: Answers) -> Bools:
         """Whether each answer's pool [N] has both a lower log loss and a lower Brier score than it had."""
-        changes = (self._errors(held_out) - self._errors(self._evidence.answers)) * self._inputs.scalable
+        changes = (self._errors(held_out) - self._errors(self._data.answers)) * self._inputs.scalable
         log_loss_change, brier_change = (np.bincount(self._pool, change)[self._pool] for change in changes)
         return (log_loss_change < 0) & (brier_change < 0)
 
     def _errors(self, answers: Answers) -> Doubles:
         """The log loss and the Brier score [2, N]."""
-        layout, p, t = answers.layout, answers.probabilities, self._evidence.targets
+        layout, p, t = answers.layout, answers.probabilities, self._data.targets
         return np.array([log_loss(layout, p, t), brier_score(layout, p, t)])
 
 

@@ -31,6 +31,7 @@ class Examples(NamedTuple):
     targets: Doubles  # [O]
 
     def take(self, rows: Ints) -> "Examples":
+        """The examples of some answers."""
         at = self.layout.options_of(rows)
         return Examples(Ragged(self.layout.counts[rows]), self.inputs[at], self.zero[at], self.targets[at])
 
@@ -45,6 +46,7 @@ class _Tile(NamedTuple):
     wanted: Doubles  # [G, 1 or 2, M], the features' mean under the targets
 
     def of(self, groups: Bools) -> "_Tile":
+        """The part of this tile that holds the chosen `groups`."""
         kept = groups[self.group]
         return self if kept.all() else _Tile(*(part[kept] for part in self))  # type: ignore[arg-type]
 
@@ -120,6 +122,7 @@ class Regression:
         return np.where(active[:, None], best, trial)
 
     def _derivatives(self, parameters: Doubles, weight: Doubles, groups: Bools) -> tuple[Doubles, Doubles, Doubles]:
+        """The loss, gradient and Hessian of the chosen `groups`, summed over the tiles, with the priors' penalty."""
         gradient = self._penalty * parameters
         loss = (gradient * parameters).sum(axis=1) / 2
         hessian = np.tile(np.diag(self._penalty), (len(parameters), 1, 1))
@@ -144,6 +147,7 @@ class Regression:
         return np.where(shares == share, limit, parameters + share * step), -(gradient * step).sum(axis=1) / 2
 
     def _leaves_bounds(self, parameters: Doubles, direction: Doubles) -> Bools:
+        """The parameters [G, P] that are at a bound and that `direction` would take past it."""
         return (parameters <= self._least) & (direction < 0) | (parameters >= self._most) & (direction > 0)
 
 
@@ -155,6 +159,7 @@ def _newton_step(gradient: Doubles, hessian: Doubles, held: Bools) -> Doubles:
 
 
 def _tiles(examples: Examples, group: Ints) -> Iterator[_Tile]:
+    """Pack the ragged examples into dense tiles, by number of options and by size of group."""
     layout = examples.layout
     for options in np.unique(layout.counts).tolist():
         rows = np.flatnonzero(layout.counts == options)

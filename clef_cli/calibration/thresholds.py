@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.calibration_set import CalibrationSet
 from clef_cli.calibration.guarantees import FEWEST_FOR_ADVICE, RISK, Ranking, answers_needed, p_values
 from clef_cli.errors import count, option, show
 from clef_cli.ragged import Bools, Doubles, Ints
@@ -24,18 +24,22 @@ class ThresholdFit(TypedDict):
 
 
 def fit_thresholds(
-    evidence: Evidence,
+    data: CalibrationSet,
     scaled: Answers,
     held_out: Answers,
     with_biases: Bools,
     target: float,
     with_cuts: Collection[str],
 ) -> dict[str, ThresholdFit]:
-    """`scaled` holds the answers under the calibration, and `held_out` under fits that did not see them."""
-    every, ranking = _rankings(evidence, scaled, held_out, with_biases)
-    commonest = _Commonest(evidence, ranking)
-    counts, questions = ranking.layout.counts, np.arange(len(evidence.names))
-    places = ranking.lowest_shown(questions, np.full(len(questions), target))
+    """Find each question's lowest threshold that is certified for the target accuracy, or say why it has none.
+
+    `scaled` holds the answers under the calibration, and `held_out` under fits that did not see them. Questions in
+    `with_cuts` are skipped.
+    """
+    every, ranking = _rankings(data, scaled, held_out, with_biases)
+    commonest = _Commonest(data, ranking)
+    counts, questions = ranking.layout.counts, np.arange(len(data.names))
+    places = ranking.lowest_certified(questions, np.full(len(questions), target))
     useful = commonest.is_beaten(places)
     best = np.full(len(questions), np.nan)
     missed = np.flatnonzero((places < 0) & (counts >= FEWEST_FOR_ADVICE))
@@ -46,7 +50,7 @@ def fit_thresholds(
     fewest = answers_needed(target)
     too_few = f"too few labels: it takes at least {count(fewest, 'accepted answer')}"
     totals, fits = every.layout.counts.tolist(), {}
-    for i, (name, n, place) in enumerate(zip(evidence.names, totals, places.tolist(), strict=True)):
+    for i, (name, n, place) in enumerate(zip(data.names, totals, places.tolist(), strict=True)):
         if name in with_cuts:
             continue
         fit = fits[name] = ThresholdFit(
@@ -64,41 +68,48 @@ def fit_thresholds(
     return fits
 
 
-def _judged(evidence: Evidence, answers: Answers) -> tuple[Doubles, Bools]:
+def _judged(data: CalibrationSet, answers: Answers) -> tuple[Doubles, Bools]:
     """Each answer's confidence [N], and whether it is wholly right: neither it nor its label is a tie, and they agree.
 
     A missing prediction that counts as wrong does so at every threshold.
     """
     layout, failed = answers.layout, answers.failed
-    agrees = layout.max(answers.top & (answers.option_codes() == layout.spread(evidence.label)))
+    agrees = layout.max(answers.top & (answers.option_codes() == layout.spread(data.label)))
     return np.where(failed, 1, answers.confidence), agrees & (layout.sum(answers.top) == 1) & ~failed
 
 
-def _rankings(evidence: Evidence, scaled: Answers, held_out: Answers, with_biases: Bools) -> tuple[Ranking, Ranking]:
-    """Of all the answers; and of the independent ones, with the most mistakes that any view of them gives."""
-    kept, (confidence, right) = evidence.independent, _judged(evidence, scaled)
-    every = Ranking(evidence.question, confidence, right)
-    ranking = Ranking(evidence.question[kept], confidence[kept], right[kept])
-    ranking.count_rate_of(every)
+def _rankings(data: CalibrationSet, scaled: Answers, held_out: Answers, with_biases: Bools) -> tuple[Ranking, Ranking]:
+    """Two rankings by confidence: one of all the answers, for reporting, and one of the independent answers, for
+    testing.
+
+    The second counts mistakes conservatively, taking the worst of the fitted, the held-out and the repeated answers.
+    """
+    kept = data.independent
+    confidence, right = _judged(data, scaled)
+    every = Ranking(data.question, confidence, right)
+    ranking = Ranking(data.question[kept], confidence[kept], right[kept])
+    ranking.apply_error_rate_of(every)
     # Biases change which option is on top, so they look better on the labels that fitted them than they are.
-    biased, (unseen_confidence, unseen_right) = with_biases[evidence.question], _judged(evidence, held_out)
-    confidence, right = np.where(biased, unseen_confidence, confidence), np.where(biased, unseen_right, right)
-    ranking.count_mistakes_of(Ranking(evidence.question[kept], confidence[kept], right[kept]))
+    biased = with_biases[data.question]
+    unseen_confidence, unseen_right = _judged(data, held_out)
+    confidence = np.where(biased, unseen_confidence, confidence)
+    right = np.where(biased, unseen_right, right)
+    ranking.apply_error_counts_of(Ranking(data.question[kept], confidence[kept], right[kept]))
     return every, ranking
 
 
 class _Commonest:
     """Each question's commonest label. Always answering it takes no model, so a threshold has to do better."""
 
-    def __init__(self, evidence: Evidence, ranking: Ranking) -> None:
-        self._evidence, self._ranking = evidence, ranking
-        kept, options = evidence.independent & (evidence.label >= 0), len(evidence.answers.catalog.options[0])
-        pairs, counts = np.unique(evidence.question[kept] * options + evidence.label[kept], return_counts=True)
-        most = np.zeros(len(evidence.names), np.int64)  # the count, then the option
+    def __init__(self, data: CalibrationSet, ranking: Ranking) -> None:
+        self._data, self._ranking = data, ranking
+        kept, options = data.independent & (data.label >= 0), len(data.answers.catalog.options[0])
+        pairs, counts = np.unique(data.question[kept] * options + data.label[kept], return_counts=True)
+        most = np.zeros(len(data.names), np.int64)  # the count, then the option
         np.maximum.at(most, pairs // options, counts * options + pairs % options)
         self._share: Doubles = (most // options).clip(1) / ranking.layout.counts
         self._label = most % options
-        self._is_noul = evidence.count(~evidence.answers.of_type("noul")) == 0
+        self._is_noul = data.count(~data.answers.of_type("noul")) == 0
 
     def is_beaten(self, places: Ints) -> Bools:
         """Whether the accuracy at each of some places of the ranking is shown to be above the label's share."""
@@ -107,8 +118,9 @@ class _Commonest:
         return p_values(ranking.mistakes[places], ranking.sizes[places], shares) <= RISK
 
     def advice(self, question: int) -> str:
-        name, share = self._evidence.names[question], self._share[question]
-        label = self._evidence.answers.catalog.options[0][self._label[question]]
+        """The message for a question whose accepted answers do not beat its commonest label."""
+        name, share = self._data.names[question], self._share[question]
+        label = self._data.answers.catalog.options[0][self._label[question]]
         problem = f"its accepted answers do no better than always answering {show(label)}, which is {share:.1%} right"
         if share == 1:
             return f"{problem}. Add records with other labels"

@@ -1,1 +1,1 @@
-"""Finding, reading and checking a model's parts: its head, config, table, adapter and backbone."""
+"""Finding, reading and checking a model's parts: its head, config, lm_head, adapter and backbone."""

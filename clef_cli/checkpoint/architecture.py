@@ -21,6 +21,8 @@ _MAX_SIZE = 1 << 24
 
 
 class Temperatures(NamedTuple):
+    """The temperatures that a model ships with, by question type and by number of options."""
+
     by_type: Mapping[str, float]
     by_options: Mapping[str, Mapping[str, float]]  # by type, then by bucket
 
@@ -30,6 +32,7 @@ class Temperatures(NamedTuple):
         return cls(_positive(by_type), {name: _positive(values) for name, values in buckets.items()})
 
     def of(self, question_type: str, n_options: int) -> float:
+        """The temperature for a question: that of its type and number of options, else that of its type, else 1."""
         bucket = next(name for name, fewest in _BUCKETS.items() if n_options >= fewest)
         return self.by_options.get(question_type, {}).get(bucket, self.by_type.get(question_type, 1.0))
 
@@ -58,6 +61,7 @@ def unsloth_temperatures(config: Fields) -> Temperatures:
 
 
 def _positive(given: Any) -> dict[str, float]:
+    """Check an object of temperatures."""
     for key, value in mapping(given or {}, "a set of temperatures").items():
         check_temperature(value, show(key))
     return dict(given or {})
@@ -77,7 +81,7 @@ class Shapes(dict[str, tuple[int, ...]]):
         self.linear(f"{name}.out_proj", width, width)
 
     def problems(self, found: Mapping[str, Tensor]) -> list[str]:
-        """All the ways in which `found` is not these tensors."""
+        """A message for each way in which the `found` tensors are not the expected ones."""
         misshapen = {
             name: f"{name} is {list(found[name].shape)}, expected {list(shape)}"
             for name, shape in self.items()
@@ -96,7 +100,7 @@ class Architecture(ABC):
     """A head's checked config, which says what tensors it has and how to build it from them."""
 
     family: ClassVar[str]
-    reads_tokens: ClassVar[bool]  # a state for every token and a table; else one vector per option and question
+    reads_tokens: ClassVar[bool]  # a state for every token and an lm_head; else one vector per option and question
 
     hidden_size: int
     type_names: tuple[str, ...]  # the rows of type_embedding
@@ -122,6 +126,7 @@ class Architecture(ABC):
 
 
 def whole_number(fields: Fields, key: str, least: int = 1, most: int = _MAX_SIZE) -> int:
+    """A config's value for `key`, which must be a whole number in the range."""
     value = fields.get(key)
     if value is None or not is_whole(value) or not least <= value <= most:
         raise ClefError(f"'{key}' must be a whole number from {least} to {most:,}, found {show(value)}.")

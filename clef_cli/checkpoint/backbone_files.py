@@ -16,7 +16,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.tx
 _SYSONE_FILE = "backbone.safetensors"
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 BACKBONE_FILES = (BACKBONE_CONFIG, INDEX_FILE, *TOKENIZER_FILES, *_TOKENIZER_SETTINGS, "generation_config.json")
-_TABLE_MODULES = {"lm_head", "embed_tokens"}
+_LM_HEAD_MODULES = {"lm_head", "embed_tokens"}
 
 # What the tensors that accompany a quantised weight are called, after their module's name.
 QUANTISATION_PARTS = ("scales", "qweight", "weight_packed", "weight_scale", "weight_scale_inv", "weight.absmax", "SCB")
@@ -38,6 +38,7 @@ def read_index(folder: Folder) -> dict[str, str] | None:
 
 
 def shard_names(folder: Folder) -> list[str]:
+    """The names of a backbone's weight files, whether it has one or several."""
     if (index := read_index(folder)) is not None:
         return sorted(set(index.values()))
     return [name for name in (WHOLE_FILE, _SYSONE_FILE) if folder.has(name)]
@@ -52,9 +53,9 @@ def tensors_on_disk(folder: Folder) -> dict[str, FileTensor] | None:
 
 
 def has_backbone(folder: Folder) -> bool:
-    """Whether a folder's weights are more than a table. No weights are downloaded to find out."""
+    """Whether a folder's weights are more than an lm_head. No weights are downloaded to find out."""
     if names := read_index(folder) or tensors_on_disk(folder):
-        return len(names) > 1 and any(_TABLE_MODULES.isdisjoint(name.split(".")) for name in names)
+        return len(names) > 1 and any(_LM_HEAD_MODULES.isdisjoint(name.split(".")) for name in names)
     offline = isinstance(folder, HubRepo) and folder.offline
     return bool(shard_names(folder)) or (offline and folder.has(BACKBONE_CONFIG))
 

@@ -1,4 +1,4 @@
-"""How one head and its table differ from another's, in whatever formats the two are stored."""
+"""How one head and its lm_head differ from another model's, in whatever formats the two are stored."""
 
 import math
 from contextlib import suppress
@@ -27,7 +27,7 @@ class TensorChange(TypedDict):
     unchanged: float  # the share of values
 
 
-class TableChange(TensorChange):
+class LmHeadChange(TensorChange):
     n_rows: int  # that were compared
 
 
@@ -41,12 +41,12 @@ class Difference(TypedDict):
     only_there: list[str]
     other_shape: list[str]
     other_config: dict[str, list[Any]]
-    table: TableChange | None
-    table_skipped: str | None  # why this model's table was not compared
+    table: LmHeadChange | None
+    table_skipped: str | None  # why this model's lm_head was not compared
 
 
 def difference(this: Checkpoint, config: dict[str, Any] | None, table: LmHead | None, other: Checkpoint) -> Difference:
-    """`config` and `table` are this model's, where it has them."""
+    """Compare two heads tensor by tensor. `config` and `table`, the lm_head, are this model's, where it has them."""
     here, there = this.head.tensors, other.head.tensors
     shared = [name for name in there if name in here]
     comparable = {
@@ -69,7 +69,7 @@ def difference(this: Checkpoint, config: dict[str, Any] | None, table: LmHead | 
     values = sum(there[change["name"]].size for change in changes)
     same = sum(there[change["name"]].size * change["unchanged"] for change in changes)
     changed = [change for change in changes if change["unchanged"] < 1]
-    table_change = None if table is None else _table_change(table, other)
+    table_change = None if table is None else _lm_head_change(table, other)
     return Difference(
         head=printable(str(other.head.path)),
         sha256=wait_for_sha256(),
@@ -86,6 +86,7 @@ def difference(this: Checkpoint, config: dict[str, Any] | None, table: LmHead | 
 
 
 def squared_distance(a: Floats, b: np.typing.NDArray[Any]) -> float:
+    """The sum of (a - b)^2 in float64, a piece at a time so that no large copy is made."""
     gaps = (np.subtract(a[i : i + _PIECE], b[i : i + _PIECE], dtype=np.float64) for i in range(0, len(a), _PIECE))
     return sum(float(np.einsum("i,i->", gap, gap)) for gap in gaps)
 
@@ -97,6 +98,7 @@ def _as_used(name: str, raw: Floats) -> Floats:
 
 
 def _config_changes(mine: dict[str, Any] | None, other: Checkpoint) -> dict[str, list[Any]]:
+    """The config keys on which two heads differ, each with both values."""
     theirs = None
     with suppress(ClefError):  # a bare head is still worth comparing
         theirs = other.architecture().describe()
@@ -105,26 +107,27 @@ def _config_changes(mine: dict[str, Any] | None, other: Checkpoint) -> dict[str,
     return {key: [mine.get(key), theirs.get(key)] for key in mine | theirs if mine.get(key) != theirs.get(key)}
 
 
-def _table_change(mine: LmHead, other: Checkpoint) -> TableChange | str:
+def _lm_head_change(mine: LmHead, other: Checkpoint) -> LmHeadChange | str:
     """The change in a fixed sample of rows, or the reason why there is none."""
     try:
-        if other.head.table is None and isinstance(folder := other.table_folder(), HubRepo):
-            return f"the other table is in {folder} on the hub; download the model to compare it"
-        if (theirs := other.find_table()) is None:
-            return "the other model has no table"
+        if other.head.table is None and isinstance(folder := other.lm_head_folder(), HubRepo):
+            return f"the other lm_head is in {folder} on the hub; download the model to compare it"
+        if (theirs := other.find_lm_head()) is None:
+            return "the other model has no lm_head"
     except ClefError as error:
         return str(error).removesuffix(".")
     if mine.tensor.shape[1] != theirs.tensor.shape[1]:
-        return f"the other table is {theirs.tensor.shape[1]} wide"
-    vocabulary = min(len(mine), len(theirs))  # converters may pad a table
+        return f"the other lm_head is {theirs.tensor.shape[1]} wide"
+    vocabulary = min(len(mine), len(theirs))  # converters may pad an lm_head
     ids = np.linspace(0, vocabulary - 1, min(vocabulary, _SAMPLED_ROWS)).round().astype(np.int64)
     [my_rows], [their_rows] = mine.tensor.gather([ids]), theirs.tensor.gather([ids])
     change = _change(mine.name or "lm_head", mine.tensor.dtype, theirs.tensor.dtype, my_rows, their_rows)
-    return TableChange(**change, n_rows=len(ids))
+    return LmHeadChange(**change, n_rows=len(ids))
 
 
 @np.errstate(all="ignore")
 def _change(name: str, dtype: str, other_dtype: str, mine: Floats, theirs: Floats) -> TensorChange:
+    """The largest and the relative difference between two tensors, and the share of values that are equal."""
     mine, theirs = mine.reshape(-1), theirs.reshape(-1)
     same = int(np.count_nonzero(mine == theirs))
     largest = relative = 0.0

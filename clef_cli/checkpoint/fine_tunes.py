@@ -43,8 +43,11 @@ _DEVIATIONS = 6  # the cosine of two unrelated matrices of n values has a deviat
 
 
 @dataclass
-class Parts:
-    """Each part is looked for when it is first needed, so a base model that is not here seldom matters."""
+class ModelLayout:
+    """A model's folder, and where its adapter and backbone are.
+
+    Each is looked for only when it is first needed, so a base model that is not on this machine seldom matters.
+    """
 
     folder: Folder
     given_backbone: PathLike | None = None
@@ -101,12 +104,14 @@ class Parts:
 
     @property
     def temperatures(self) -> Temperatures:
+        """The temperatures in Unsloth's config, if the folder has one."""
         config = read_config(self.folder, _UNSLOTH_CONFIG)
         with at(f"{self.folder}/{_UNSLOTH_CONFIG}"):
             return unsloth_temperatures(config) if config else Temperatures.read()
 
     @cached_property
     def _adapter_prefix(self) -> str | None:
+        """Where the adapter is in the folder: "adapter/", "" for the top, or None if there is no adapter."""
         found = [prefix for prefix in _ADAPTER_PREFIXES if self.folder.has(prefix + ADAPTER_CONFIG)]
         if len(found) > 1:
             raise ClefError(f"{self.folder} has two adapters, one in adapter/ and one beside it. Remove one.")
@@ -135,7 +140,8 @@ class Parts:
         return revisions
 
     def _find_base(self) -> Folder:
-        """A local folder; else the commit that a path in some machine's hub cache stands for; else a hub id.
+        """Find the base model that the configs name: as a local folder, else from a path in a hub cache, else as a hub
+        id.
 
         The hub is not asked here, so that scoring waits for it only if it needs one of the base's files.
         """
@@ -156,7 +162,10 @@ class Parts:
         raise ClefError(f"the base model of {self.folder}, '{name}', is not on this machine. {instead}")
 
     def _local_base(self, name: str) -> LocalFolder | None:
-        """A relative path starts where training ran, which is taken to be here or somewhere above the fine-tune."""
+        """The local folder that a base's name stands for, if there is exactly one.
+
+        A relative path starts where training ran, which is taken to be here or somewhere above the fine-tune.
+        """
         own = self.folder.path.resolve() if isinstance(self.folder, LocalFolder) else None
         starts = [Path(), own, *own.parents] if own else [Path()]
         found = {folder for start in starts if (folder := _model_folder(start, name))}
@@ -171,6 +180,7 @@ class Parts:
 
 
 def _model_folder(start: Path, name: str) -> Path | None:
+    """The folder `name`, taken from `start`, if it holds a model's config."""
     with suppress(OSError, RuntimeError, ValueError):  # another machine's path may be forbidden or invalid here
         folder = (start / Path(name).expanduser()).resolve()
         if any((folder / config).is_file() for config in (BACKBONE_CONFIG, joint_config.CONFIG_FILE)):
@@ -204,7 +214,10 @@ def is_merged_into(backbone: Folder, adapter: Path, base: Folder) -> bool:
 
 
 def _weight_of(module: str, tensors: Mapping[str, FileTensor]) -> FileTensor | None:
-    """peft puts a prefix before a module's name, and the checkpoint may have a different one."""
+    """The backbone's weight for an adapted module.
+
+    It is matched by its ending, since peft's prefix may not be the checkpoint's.
+    """
     ending = module[module.find(".layers.") :] if ".layers." in module else module.removeprefix("base_model.model")
     found = [tensor for name, tensor in tensors.items() if f".{name}".endswith(f"{ending}.weight")]
     exact = tensors.get(module.removeprefix("base_model.model.") + ".weight")
@@ -213,6 +226,7 @@ def _weight_of(module: str, tensors: Mapping[str, FileTensor]) -> FileTensor | N
 
 
 def _are_aligned(first: Floats, second: Floats) -> bool:
+    """Whether two matrices point the same way, with a cosine beyond what chance explains."""
     one, other = first.astype(np.float64).ravel(), second.astype(np.float64).ravel()
     least = max(_LEAST_COSINE, _DEVIATIONS / math.sqrt(one.size))
     return bool(one @ other > least * np.linalg.norm(one) * np.linalg.norm(other))

@@ -25,7 +25,7 @@ _ADAPTER_NOTES = ("base_model_name_or_path", "revision", "peft_version")  # they
 
 
 def backbone_fingerprint(folder: Folder) -> str | None:
-    """Of the config and the weights, however they are sharded. None unless all the weights are on disk."""
+    """Hash a backbone's config and weights, however they are sharded. None unless all the weights are on disk."""
     if (tensors := tensors_on_disk(folder)) is None:
         return None
     config = folder.get(BACKBONE_CONFIG)
@@ -33,23 +33,26 @@ def backbone_fingerprint(folder: Folder) -> str | None:
 
 
 def adapter_fingerprint(adapter: Path) -> str:
+    """Hash an adapter's weights, and those of its settings that change what it does."""
     config = read_object(adapter / ADAPTER_CONFIG, "a config")
     settings = config_fingerprint({key: value for key, value in config.items() if key not in _ADAPTER_NOTES})
     return _fingerprint(chain([settings.encode()], _samples(list_tensors(adapter / ADAPTER_WEIGHTS))))
 
 
 def tokenizer_fingerprint(folder: Folder) -> str | None:
-    """Of tokenizer.json, or else of the older files that it replaced."""
+    """Hash tokenizer.json, or else the older files that it replaced."""
     whole, *older = TOKENIZER_FILES
     paths = list(filter(None, map(folder.get, [whole] if folder.has(whole) else older)))
     return _fingerprint(map(_text, paths)) if paths else None
 
 
 def config_fingerprint(config: Fields) -> str:
+    """Hash a config, whatever the order of its keys."""
     return _fingerprint([json.dumps(config, sort_keys=True).encode()])
 
 
 def _samples(tensors: Mapping[str, FileTensor]) -> Iterator[bytes]:
+    """The bytes to hash for some tensors: each one's name, type and shape, and a few pieces of its values."""
     for name, tensor in sorted(tensors.items()):
         yield f"{name} {tensor.dtype} {tensor.shape}".encode()
         step = max(_PIECE_BYTES, -(-tensor.stored.n_bytes // _PIECES))
@@ -57,6 +60,7 @@ def _samples(tensors: Mapping[str, FileTensor]) -> Iterator[bytes]:
 
 
 def _text(path: Path) -> bytes:
+    """A text file's bytes, with Unix line ends."""
     with os_errors("read", path):
         return path.read_bytes().replace(b"\r\n", b"\n")  # git may change line ends
 

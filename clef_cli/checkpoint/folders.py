@@ -16,11 +16,13 @@ HUB_ID = re.compile(
     r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?P<inside>(/\w[\w.+-]*)*)/?(@(?P<revision>[\w./-]+))?", re.ASCII
 )
 
-Reply = TypeVar("Reply")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class LocalFolder:
+    """A local folder, with the same methods as a `HubRepo`."""
+
     path: Path
 
     def __str__(self) -> str:
@@ -35,6 +37,7 @@ class LocalFolder:
         return LocalFolder(self.path.parent)
 
     def get(self, name: str) -> Path | None:
+        """The path of a file in it; None if there is no such file."""
         path = self.path / inner_path(name)
         with os_errors("read", path):
             return path if path.is_file() else None
@@ -52,16 +55,19 @@ class LocalFolder:
         return self.path
 
     def lacks(self, problem: str) -> ClefError:
+        """The error for a file that is needed and is not there."""
         return ClefError(problem)
 
 
 def is_hidden(name: str) -> bool:
-    """Such files are no part of a model. macOS writes `._model.gguf` beside `model.gguf` on some disks."""
+    """Whether a file is hidden, and so no part of a model. macOS writes `._model.gguf` beside `model.gguf` on some
+    disks.
+    """
     return name.startswith(".")
 
 
 def inner_path(name: str) -> PurePosixPath:
-    """A file name, possibly from a downloaded index, that stays within its model."""
+    """Check that a file name, which may come from a downloaded index, stays inside the model's folder."""
     windows = PureWindowsPath(name)  # it splits on both slashes
     if not windows.parts or windows.anchor or ".." in windows.parts or "\0" in name:
         raise ClefError(f"the file name {show(name)} reaches outside the model's folder.")
@@ -70,7 +76,10 @@ def inner_path(name: str) -> PurePosixPath:
 
 @dataclass
 class HubRepo:
-    """Files are downloaded one by one, as they are asked for. The first one fixes the commit for the rest."""
+    """A repository on the hub.
+
+    Files are downloaded as they are asked for, and the first fixes the commit for the rest.
+    """
 
     repo: str
     revision: str | None
@@ -172,15 +181,18 @@ class HubRepo:
         )
 
     def _look_in_cache(self, name: str) -> object:
+        """The file's path if it is cached, None if the cache knows nothing, or else the marker of a file that does not
+        exist.
+        """
         import huggingface_hub as hub
 
         return hub.try_to_load_from_cache(self.repo, str(self.subfolder / inner_path(name)), revision=self.revision)
 
     def _known_to_lack(self, name: str) -> bool:
-        """The cache also remembers which files a commit lacks, which saves a request for each optional one."""
+        """Whether the cache remembers that this commit lacks the file, which saves a request for each optional one."""
         return self.pinned and not isinstance(self._look_in_cache(name), str | None)
 
-    def _ask(self, request: Callable[[], Reply]) -> Reply | None:
+    def _ask(self, request: Callable[[], Result]) -> Result | None:
         """The reply to a request; None if there is no such file, or no hub to ask."""
         from huggingface_hub import errors
 
@@ -208,12 +220,17 @@ class HubRepo:
             return None
 
     def _failure(self, reason: str) -> ClefError:
+        """The error for a failed download.
+
+        Until a file has come, the name may just as well be a mistyped local path.
+        """
         if self.pinned:
             return ClefError(f"cannot download from {self}: {reason}.{self.advice}")
         return ClefError(f"there is no local file or folder {self}, and as a Hugging Face id, {reason}.{self.advice}")
 
 
 def hub_repo(repo: str, revision: str | None, inside: str = "", advice: str = "") -> HubRepo:
+    """A `HubRepo`, once the `hub` extra is known to be installed."""
     purpose = f"there is no local file or folder {repo}.{advice} Reading it as a Hugging Face id"
     require_extra("hub", purpose, "huggingface_hub")
     return HubRepo(repo, revision, PurePosixPath(inside.strip("/")), advice)
@@ -225,7 +242,7 @@ _FILE_SUFFIXES = (".safetensors", ".npy", ".npz", ".json", ".gguf", ".bin", ".pt
 Folder = LocalFolder | HubRepo
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A folder, and the file in it if one was named."""
 
     folder: Folder
@@ -235,17 +252,20 @@ class Place(NamedTuple):
         return str(self.file or self.folder)
 
 
-def resolve(location: PathLike) -> Place:
-    """A local path, or OWNER/NAME[/FOLDER][/FILE][@REVISION] on the hub. What could be a local path is one."""
+def resolve(location: PathLike) -> Location:
+    """Find a local path, or OWNER/NAME[/FOLDER][/FILE][@REVISION] on the hub.
+
+    A name that could be a local path is one.
+    """
     place, name = _parse(location)
     if name is None:
         return place
     if (file := place.folder.get(name)) is None:
         raise place.folder.lacks(f"{place.folder} has no file {name}.{suggest(name, place.folder.names())}")
-    return Place(place.folder, file)
+    return Location(place.folder, file)
 
 
-def local_place(location: PathLike) -> Place | None:
+def local_place(location: PathLike) -> Location | None:
     """`resolve` for a local path; None for a place on the hub, from which nothing is downloaded."""
     place, _ = _parse(location)
     return place if isinstance(place.folder, LocalFolder) else None
@@ -258,23 +278,23 @@ def read_config(folder: Folder, name: str) -> Fields:
 
 
 def as_folder(gguf: Path) -> LocalFolder:
-    """A GGUF file is a whole model, and what lies beside it is no part of it. So it stands for a folder of no files."""
+    """Treat a GGUF file as a folder with no files in it, since the files beside it are no part of its model."""
     return LocalFolder(gguf)
 
 
-def _parse(location: PathLike) -> tuple[Place, str | None]:
-    """The place, and the name of a file that is still to be downloaded from it."""
+def _parse(location: PathLike) -> tuple[Location, str | None]:
+    """Split a name into its location, and the name of any file that is still to be downloaded from there."""
     text = os.fspath(check_path(location, "a model"))
     if not text:
         raise ClefError("the model's name is empty. Is a shell variable unset?")
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     with os_errors("read", path):
         if path.exists():
-            path = path.absolute()  # tables are read later, perhaps from another working folder
-            return Place(LocalFolder(path)) if path.is_dir() else Place(LocalFolder(path.parent), path), None
+            path = path.absolute()  # an lm_head is read later, perhaps from another working folder
+            return Location(LocalFolder(path)) if path.is_dir() else Location(LocalFolder(path.parent), path), None
         match = HUB_ID.fullmatch(text) if isinstance(location, str) else None
         if not match or match["repo"].endswith(_FILE_SUFFIXES) or Path(match["owner"]).is_dir():
             neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
             raise ClefError(f"there is no file or folder {path}.{suggest(str(path), neighbours)}")
     repo = hub_repo(match["repo"], match["revision"], match["inside"])
-    return (Place(repo.parent), repo.name) if repo.name.endswith(_FILE_SUFFIXES) else (Place(repo), None)
+    return (Location(repo.parent), repo.name) if repo.name.endswith(_FILE_SUFFIXES) else (Location(repo), None)

@@ -55,11 +55,11 @@ _LAYER_MODULES = {
 }
 
 _SPLIT = re.compile(r"(?P<stem>.*)-(?P<number>[0-9]{5})-of-(?P<count>[0-9]{5})\.gguf", re.DOTALL)
-_TABLE_NAMES = ("output.weight", "token_embd.weight")  # llama.cpp's order: a tied model has only the second
+_LM_HEAD_NAMES = ("output.weight", "token_embd.weight")  # llama.cpp's order: a tied model has only the second
 _HASHED_BYTES = 1 << 18  # at a time
 
 
-class Layout(NamedTuple):
+class GgufLayout(NamedTuple):
     name: str
     tensors: dict[str, Tensor]  # under the release's names; a stray one keeps its own, to be reported
     config: Fields
@@ -83,14 +83,18 @@ class _Stacked(Tensor):
 
 @dataclass(frozen=True)
 class _Scalar(Tensor):
+    """A learnt scalar that was computed from what the file stores."""
+
     value: float
 
     def read(self) -> Values:
         return np.array(self.value)  # float64, since rounding a logarithm would move the logits by up to 2e-5
 
 
-def read_layout(metadata: Fields, stored: Mapping[str, FileTensor]) -> Layout:
-    """`stored` holds the tensors in the head's namespace."""
+def read_layout(metadata: Fields, stored: Mapping[str, FileTensor]) -> GgufLayout:
+    """Tell llama.cpp's layout from Ollama's, and map the head's `stored` tensors back to the release's names and
+    config.
+    """
     architecture = metadata.get("general.architecture")
     decision = metadata.get(f"{architecture}.decision.type")
     if decision is None:
@@ -107,17 +111,19 @@ def read_layout(metadata: Fields, stored: Mapping[str, FileTensor]) -> Layout:
     temperatures = _temperatures(metadata, f"{architecture}.decision.temperature.")
     if architecture == "clef":
         config = _llama_cpp_config(metadata, stored)
-        layout = Layout("GGUF (llama.cpp)", _llama_cpp_tensors(config, stored), config, temperatures, False)
+        layout = GgufLayout("GGUF (llama.cpp)", _llama_cpp_tensors(config, stored), config, temperatures, False)
     else:
         config = {field.name: metadata.get(f"qwen35.decision.{field.name}") for field in fields(JointConfig)}
         tensors: dict[str, Tensor] = {name.removeprefix(_OLLAMA_PREFIX): tensor for name, tensor in stored.items()}
-        layout = Layout("GGUF (Ollama)", tensors, config, temperatures, True)
+        layout = GgufLayout("GGUF (Ollama)", tensors, config, temperatures, True)
     if (weight := layout.tensors.get(_SCORER_OUT)) and len(weight.shape) == 1:  # writers drop a dimension of 1
         layout.tensors[_SCORER_OUT] = replace(weight, shape=(1, *weight.shape))
     return layout
 
 
 def _llama_cpp_config(metadata: Fields, stored: Mapping[str, FileTensor]) -> dict[str, Any]:
+    """The head's config, from llama.cpp's metadata and the shapes of its tensors."""
+
     def matrix_shape(name: str) -> tuple[int, ...]:
         if name not in stored or len(stored[name].shape) != 2:
             raise ClefError(f"the head has no matrix {name}.")
@@ -137,6 +143,7 @@ def _llama_cpp_config(metadata: Fields, stored: Mapping[str, FileTensor]) -> dic
 
 
 def _llama_cpp_tensors(config: Fields, stored: Mapping[str, FileTensor]) -> dict[str, Tensor]:
+    """llama.cpp's tensors under the release's names, with each attention's three parts stacked again."""
     rest = dict(stored)
     tensors = _raw_scalars(rest.pop(_SCALES)) if _SCALES in rest else {}
     for name in JointArchitecture(config, Temperatures.read()).shapes().keys() - SCALARS:
@@ -152,7 +159,7 @@ def _llama_cpp_tensors(config: Fields, stored: Mapping[str, FileTensor]) -> dict
 
 
 def _llama_cpp_names(name: str, routing_layers: int) -> list[str]:
-    """The tensors that one of the release's becomes."""
+    """llama.cpp's names for one of the release's tensors. An `in_proj` becomes three."""
     module, parameter = name.rsplit(".", 1)
     if module.startswith(("evidence_layers.", "layers.")):
         group, index, inner = module.split(".", 2)
@@ -185,6 +192,7 @@ def _raw_scalars(scales: FileTensor) -> dict[str, Tensor]:
 
 
 def _temperatures(metadata: Fields, prefix: str) -> Temperatures:
+    """The model's own temperatures, from the metadata keys that start with `prefix`."""
     by_type = {}
     by_options: dict[str, dict[str, Any]] = {}
     for key in filter(lambda key: key.startswith(prefix), metadata):
@@ -197,6 +205,8 @@ def _temperatures(metadata: Fields, prefix: str) -> Temperatures:
 
 
 class GgufHead(HeadFile):
+    """A head inside a GGUF model."""
+
     def __init__(self, path: Path, folder: Folder) -> None:
         gguf = open_gguf(path, folder)
         self.path = path
@@ -205,11 +215,11 @@ class GgufHead(HeadFile):
             found = read_layout(gguf.metadata, self._stored)
         self.layout, self.tensors, self.config, self.temperatures, self.has_raw_scalars = found
         self.n_bytes = sum(tensor.stored.n_bytes for tensor in self._stored.values())
-        self.has_backbone = bool(gguf.tensors.keys() - self._stored.keys() - set(_TABLE_NAMES))
-        self.table = gguf_table(gguf)
+        self.has_backbone = bool(gguf.tensors.keys() - self._stored.keys() - set(_LM_HEAD_NAMES))
+        self.table = gguf_lm_head(gguf)
 
     def sha256(self) -> str:
-        """Of the head's tensors alone, so it is the same beside any backbone, however the file is split."""
+        """Hash the head's tensors alone, so that neither the backbone nor a split of the file changes the result."""
         digest = hashlib.sha256()
         for name, tensor in sorted(self._stored.items()):
             digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
@@ -252,8 +262,9 @@ def open_gguf(path: Path, folder: Folder) -> Gguf:
     return Gguf(splits[0].metadata, tensors)
 
 
-def gguf_table(gguf: Gguf) -> tuple[str, FileTensor] | None:
-    name = next((name for name in _TABLE_NAMES if name in gguf.tensors), None)
+def gguf_lm_head(gguf: Gguf) -> tuple[str, FileTensor] | None:
+    """The name and tensor of a GGUF's lm_head; None if it has none."""
+    name = next((name for name in _LM_HEAD_NAMES if name in gguf.tensors), None)
     if name is None:
         return None
     table = gguf.tensors[name]
@@ -263,4 +274,5 @@ def gguf_table(gguf: Gguf) -> tuple[str, FileTensor] | None:
 
 
 def _first_split(name: str) -> str:
+    """The name of the first split of the model that a file belongs to."""
     return _SPLIT.sub(r"\g<stem>-00001-of-\g<count>.gguf", name)

@@ -14,7 +14,7 @@ from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_finge
 from clef_cli.checkpoint.folders import HubRepo
 from clef_cli.checkpoint.head_file import read_head
 from clef_cli.checkpoint.joint_config import RELEASES
-from clef_cli.checkpoint.lm_head import LmHead, open_table
+from clef_cli.checkpoint.lm_head import LmHead, open_lm_head
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.errors import ClefError, count, printable, show_all
 from clef_cli.files.sources import PathLike
@@ -67,11 +67,13 @@ class Inspection(TypedDict):
 
 
 def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkpoint | None) -> Inspection:
+    """Describe a model. Whatever is wrong with it is listed under `problems`, and does not stop the rest."""
     head = checkpoint.head
     statistics, wait_for_sha256 = read_head(head, lambda _, values: _statistics(values))
     problems: list[str] = []
 
     def attempt(find: Callable[[], Found]) -> Found | None:
+        """Call `find`, and note its error as a problem instead of raising it."""
         try:
             return find()
         except ClefError as error:
@@ -83,7 +85,7 @@ def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkp
         problems += architecture.shapes().problems(head.tensors)
         adapter = attempt(lambda: _adapter(checkpoint))
         backbone = attempt(lambda: _backbone(checkpoint)) if architecture.reads_tokens else None
-        table = attempt(lambda: _table(checkpoint, architecture, lm_head))
+        table = attempt(lambda: _find_lm_head(checkpoint, architecture, lm_head))
     if broken := [name for name, found in statistics.items() if found["non_finite"]]:
         problems.append(f"NaN or inf in {count(len(broken), 'tensor')}: {show_all(broken)}.")
     scalars = {name: head.tensors[name].read() for name in statistics.keys() - broken if head.tensors[name].size == 1}
@@ -99,7 +101,7 @@ def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkp
         n_parameters=sum(tensor.size for tensor in head.tensors.values()),
         n_bytes=head.n_bytes,
         scalars=architecture.scalars(scalars) if architecture else {},
-        table=_describe_table(table),
+        table=_describe_lm_head(table),
         adapter=adapter,
         backbone=backbone,
         tensors=[
@@ -115,11 +117,13 @@ def inspect_head(checkpoint: Checkpoint, lm_head: PathLike | None, other: Checkp
 
 
 def _report(name: str, tensor: Tensor, statistics: Statistics | None) -> TensorReport:
+    """A tensor's entry. One that could not be read has empty statistics."""
     statistics = statistics or _statistics(np.empty(0, np.float32))
     return {"name": name, "shape": list(tensor.shape), "dtype": tensor.dtype, "count": tensor.size, **statistics}
 
 
 def _statistics(values: Floats) -> Statistics:
+    """The mean, deviation and range of a tensor's finite values, and how many are not finite."""
     finite = values.reshape(-1) if all_finite(values) else values[np.isfinite(values)]
     non_finite = values.size - finite.size
     if not finite.size:
@@ -130,6 +134,7 @@ def _statistics(values: Floats) -> Statistics:
 
 
 def _adapter(checkpoint: Checkpoint) -> PartReport | None:
+    """Describe the adapter, without downloading it; None if there is none."""
     parts = checkpoint.parts
     if not parts.has_adapter:
         return None
@@ -139,6 +144,7 @@ def _adapter(checkpoint: Checkpoint) -> PartReport | None:
 
 
 def _backbone(checkpoint: Checkpoint) -> PartReport | None:
+    """Describe the backbone, with anything that may keep `extract` from running it; None if there is none."""
     if checkpoint.head.has_backbone and checkpoint.parts.given_backbone is None:
         unusable = "the backbone is in a GGUF file, which `extract` cannot run."
         return PartReport(folder=printable(str(checkpoint.head.path)), fingerprint=None, caveat=unusable)
@@ -157,26 +163,26 @@ def _backbone(checkpoint: Checkpoint) -> PartReport | None:
     return PartReport(folder=printable(str(folder)), fingerprint=backbone_fingerprint(folder), caveat=caveat)
 
 
-def _table(checkpoint: Checkpoint, architecture: Architecture, lm_head: PathLike | None) -> LmHead | str | None:
-    """The table, or else where it is if it would have to be downloaded."""
+def _find_lm_head(checkpoint: Checkpoint, architecture: Architecture, lm_head: PathLike | None) -> LmHead | str | None:
+    """The lm_head, or a description of where it is if it would have to be downloaded."""
     if lm_head is not None:
-        table: LmHead | None = open_table(lm_head)
+        table: LmHead | None = open_lm_head(lm_head)
     elif not architecture.reads_tokens:
         return None
     else:
         try:
-            folder = checkpoint.table_folder()
+            folder = checkpoint.lm_head_folder()
         except ClefError:  # the backbone's report says why
             return None
         if isinstance(folder, HubRepo):
             return f"{folder} on the hub, downloaded when a record needs it"
-        table = checkpoint.find_table()
+        table = checkpoint.find_lm_head()
     if table is not None:
         table.check_fit(architecture)
     return table
 
 
-def _describe_table(table: LmHead | str | None) -> dict[str, Any] | None:
+def _describe_lm_head(table: LmHead | str | None) -> dict[str, Any] | None:
     if not isinstance(table, LmHead):
         return None if table is None else {"file": table}
     shape, dtype = list(table.tensor.shape), table.tensor.dtype

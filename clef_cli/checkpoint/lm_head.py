@@ -9,12 +9,12 @@ import numpy as np
 from clef_cli.checkpoint.architecture import Architecture
 from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, QUANTISATION_PARTS, WHOLE_FILE, read_index
 from clef_cli.checkpoint.folders import Folder, read_config, resolve
-from clef_cli.checkpoint.gguf_model import gguf_table, only_gguf, open_gguf
+from clef_cli.checkpoint.gguf_model import gguf_lm_head, only_gguf, open_gguf
 from clef_cli.errors import ClefError, at, option, show, show_all
 from clef_cli.files.arrays import open_matrices
 from clef_cli.files.gguf_file import is_gguf
 from clef_cli.files.sources import Fields, PathLike
-from clef_cli.files.tensors import FileTensor, Stored, all_finite, list_tensors
+from clef_cli.files.tensors import FileTensor, StoredArray, all_finite, list_tensors
 from clef_cli.forward.inputs import Floats, Ints
 
 _ROWS_AT_ONCE = 256
@@ -23,7 +23,7 @@ MLX_PARTS = ("weight", "scales", "biases")
 
 _BITS = (2, 3, 4, 5, 6, 8)
 
-TABLE_FILES = ("lm_head.safetensors", "tables/lm_head.safetensors", "head/lm_head.safetensors")
+LM_HEAD_FILES = ("lm_head.safetensors", "tables/lm_head.safetensors", "head/lm_head.safetensors")
 TIED_NAME = "embed_tokens.weight"
 
 _MODULES = ("lm_head", "thinker.lm_head", "language_model.lm_head")
@@ -32,14 +32,16 @@ _SUFFIXES = (".weight", ".qweight", ".weight_packed")
 
 @dataclass(frozen=True, eq=False)
 class LmHead:
+    """A backbone's output embeddings. The mean of an option's rows is its lexical vector."""
+
     name: str | None  # of the tensor; an .npy file has none
     tensor: FileTensor  # [vocabulary, H]
 
     def __post_init__(self) -> None:
         if not self.tensor.readable:
-            raise ClefError(f"the table {self} is quantised ({self.tensor.dtype}). {another_table()}")
+            raise ClefError(f"the lm_head {self} is quantised ({self.tensor.dtype}). {lm_head_advice()}")
         if len(self.tensor.shape) != 2 or not self.tensor.size:
-            raise ClefError(f"the table {self} has shape {list(self.tensor.shape)}, not [vocabulary, hidden_size].")
+            raise ClefError(f"the lm_head {self} has shape {list(self.tensor.shape)}, not [vocabulary, hidden_size].")
 
     def __str__(self) -> str:
         return f"{self.name} in {self.path}" if self.name else str(self.path)
@@ -52,16 +54,17 @@ class LmHead:
         return self.tensor.stored.path
 
     def check_fit(self, architecture: Architecture) -> None:
+        """Refuse an lm_head that this head has no use for, or that has another width."""
         if not architecture.reads_tokens:
-            raise ClefError(f"a {architecture.family} head uses no table; leave out {option('lm_head')}.")
+            raise ClefError(f"a {architecture.family} head uses no lm_head; leave out {option('lm_head')}.")
         if (width := self.tensor.shape[1]) != (hidden_size := architecture.hidden_size):
             raise ClefError(
-                f"the table {self} is {width} wide, but the head's hidden size is {hidden_size}. "
-                f"Pass {option('lm_head')} with the table of this head's backbone."
+                f"the lm_head {self} is {width} wide, but the head's hidden size is {hidden_size}. "
+                f"Pass {option('lm_head')} with the lm_head of this head's backbone."
             )
 
     def means(self, token_ids: Ints, spans: Ints) -> Floats:
-        """The mean row [O, H] of the tokens in each span. The ids are within the table."""
+        """The mean row [O, H] of the tokens in each span. The ids are within the lm_head."""
         means = np.zeros((len(spans), self.tensor.shape[1]), np.float32)
         pieces = [
             (mean, end - start, token_ids[first : min(end, first + _ROWS_AT_ONCE)])
@@ -70,19 +73,22 @@ class LmHead:
         ]
         for (mean, length, ids), rows in zip(pieces, self.tensor.gather(ids for *_, ids in pieces), strict=True):
             if not all_finite(rows):
-                raise ClefError(f"row {ids[~np.isfinite(rows).all(1)][0]} of the table {self} holds NaN or inf.")
+                raise ClefError(f"row {ids[~np.isfinite(rows).all(1)][0]} of the lm_head {self} holds NaN or inf.")
             mean += np.full(len(ids), 1 / length, np.float32) @ rows
         return means
 
 
-def another_table() -> str:
-    """The advice that ends each error about a table that cannot be read."""
-    return f"Pass {option('lm_head')} with the unquantised model, or a float .npy or .safetensors file of the table."
+def lm_head_advice() -> str:
+    """The advice that ends each error about an lm_head that cannot be read."""
+    return f"Pass {option('lm_head')} with the unquantised model, or a float .npy or .safetensors file of the lm_head."
 
 
 @dataclass(frozen=True)
 class AffineTensor(FileTensor):
-    """value = q * scale + bias. A row's q form one little-endian stream of bits, so one may straddle two bytes."""
+    """A matrix as MLX quantises it, where value = q * scale + bias.
+
+    A row's integers q form one little-endian stream of bits, so one may straddle two bytes.
+    """
 
     bits: int
     scales: FileTensor  # [rows, groups], like the biases
@@ -96,6 +102,7 @@ class AffineTensor(FileTensor):
         return next(self.gather([np.arange(self.shape[0])]))
 
     def gather(self, batches: Iterable[Ints]) -> Iterator[Floats]:
+        """For each batch of row numbers, unpack and dequantise those rows."""
         batches, packed = list(batches), self.stored.map().reshape(self.shape[0], -1)
         byte, shift = np.divmod(np.arange(self.shape[1]) * self.bits, 8)
         for ids, scales, biases in zip(batches, self.scales.gather(batches), self.biases.gather(batches), strict=True):
@@ -108,10 +115,10 @@ class AffineTensor(FileTensor):
 
 
 def affine_tensor(module: str, parts: Mapping[str, FileTensor], config: Fields) -> AffineTensor:
-    """The table of a module, from its `MLX_PARTS` and the backbone's config."""
+    """Check a module's MLX tensors against the backbone's config, and join them into one quantised matrix."""
 
     def refusal(problem: str) -> ClefError:
-        return ClefError(f"the table {module} is quantised as by MLX, but {problem}. {another_table()}")
+        return ClefError(f"the lm_head {module} is quantised as by MLX, but {problem}. {lm_head_advice()}")
 
     settings = config.get("quantization")
     if not isinstance(settings, dict):
@@ -134,29 +141,29 @@ def affine_tensor(module: str, parts: Mapping[str, FileTensor], config: Fields) 
     return AffineTensor(f"MLX {bits}-bit", shape, weight.stored, bits, scales, biases)
 
 
-def open_table(location: PathLike) -> LmHead:
-    """The table that the user names: an .npy, a safetensors file, a GGUF, or a whole model."""
+def open_lm_head(location: PathLike) -> LmHead:
+    """The lm_head that the user names: an .npy, a safetensors file, a GGUF, or a whole model."""
     folder, file = place = resolve(location)
-    if file is None and (table := find_table(folder)):
+    if file is None and (table := find_lm_head(folder)):
         return table
     if file := file or only_gguf(folder):
         if file.suffix in (".npy", ".npz"):
             return _from_array(file)
         if is_gguf(file):
-            if (found := gguf_table(open_gguf(file, folder))) is None:
-                raise ClefError(f"{file} has no output.weight or token_embd.weight. {another_table()}")
+            if (found := gguf_lm_head(open_gguf(file, folder))) is None:
+                raise ClefError(f"{file} has no output.weight or token_embd.weight. {lm_head_advice()}")
             return LmHead(*found)
         if table := _from_file(file, folder):
             return table
     raise folder.lacks(
         f"{place} has no lm_head.weight, nor an {TIED_NAME} with a {BACKBONE_CONFIG} that says "
-        f"tie_word_embeddings. {another_table()}"
+        f"tie_word_embeddings. {lm_head_advice()}"
     )
 
 
-def find_table(folder: Folder) -> LmHead | None:
-    """The table among a model's files. From the hub, only the shard that holds it is downloaded."""
-    if own := next(filter(None, map(folder.get, TABLE_FILES)), None):
+def find_lm_head(folder: Folder) -> LmHead | None:
+    """The lm_head among a model's files. From the hub, only the shard that holds it is downloaded."""
+    if own := next(filter(None, map(folder.get, LM_HEAD_FILES)), None):
         return _from_file(own, folder)
     if (shards := read_index(folder)) is None:
         whole = folder.get(WHOLE_FILE)
@@ -164,47 +171,52 @@ def find_table(folder: Folder) -> LmHead | None:
 
     def from_shard(name: str) -> FileTensor:
         if (shard := folder.get(shards[name])) is None:
-            raise folder.lacks(f"{name} is in the shard {show(shards[name])}, which is missing. {another_table()}")
+            raise folder.lacks(f"{name} is in the shard {show(shards[name])}, which is missing. {lm_head_advice()}")
         if (tensor := list_tensors(shard).get(name)) is None:
             raise ClefError(f"the index puts {name} in {shard.name}, but it is not there.")
         return tensor
 
     with at(str(folder)):
-        name = _table_name(shards, folder)
-        return None if name is None else _table(name, shards, from_shard, folder)
+        name = _lm_head_name(shards, folder)
+        return None if name is None else _open_weight(name, shards, from_shard, folder)
 
 
 def _from_array(path: Path) -> LmHead:
+    """The lm_head in an .npy file."""
     source = open_matrices(path, ("lm_head",))["lm_head"].source
-    if not isinstance(source, Stored):
-        raise ClefError(f"{path} is an archive, so single rows cannot be read. Save the table with numpy.save.")
+    if not isinstance(source, StoredArray):
+        raise ClefError(f"{path} is an archive, so single rows cannot be read. Save the lm_head with numpy.save.")
     dtype = f"F{8 * source.dtype.itemsize}" if source.dtype.kind == "f" else "BF16"
     return LmHead(None, FileTensor(dtype, source.shape, source))
 
 
 def _from_file(path: Path, folder: Folder) -> LmHead | None:
+    """The lm_head in one safetensors file; None if it has none."""
     tensors = list_tensors(path)
     with at(str(path)):
-        name = _table_name(tensors, folder)
+        name = _lm_head_name(tensors, folder)
         if name is None and len(tensors) == 1 and not _ending(tensors, TIED_NAME) and "-of-" not in path.name:
-            [name] = tensors  # a file made for the table alone may call it anything
-        return None if name is None else _table(name, tensors, tensors.__getitem__, folder)
+            [name] = tensors  # a file made for the lm_head alone may call it anything
+        return None if name is None else _open_weight(name, tensors, tensors.__getitem__, folder)
 
 
-def _table_name(names: Collection[str], folder: Folder) -> str | None:
-    """The name of the table's weight, even if a quantisation has replaced that tensor with others."""
+def _lm_head_name(names: Collection[str], folder: Folder) -> str | None:
+    """The name of the lm_head's weight, or of the embeddings tied to it, even if a quantisation has replaced that
+    tensor.
+    """
     modules = {name.removesuffix(suffix) for name in names for suffix in _SUFFIXES if name.endswith(suffix)}
     candidates = [module for module in _MODULES if module in modules][:1] or _ending(modules, "lm_head")
     if not candidates and (embeddings := _ending(modules, "embed_tokens")) and _is_tied(folder):
         candidates = [module for module in embeddings if module.startswith("thinker.")] or embeddings
     if len(candidates) > 1:
-        raise ClefError(f"several modules could be the table: {show_all(candidates)}. {another_table()}")
+        raise ClefError(f"several modules could be the lm_head: {show_all(candidates)}. {lm_head_advice()}")
     if candidates:
         return f"{candidates[0]}.weight"
     return "weight" if "weight" in names and any(part in names for part in QUANTISATION_PARTS) else None
 
 
-def _table(name: str, names: Collection[str], tensor: Callable[[str], FileTensor], folder: Folder) -> LmHead:
+def _open_weight(name: str, names: Collection[str], tensor: Callable[[str], FileTensor], folder: Folder) -> LmHead:
+    """Open the weight `name` as an lm_head, as plain floats or as MLX's quantisation. Any other is refused."""
     prefix = name.removesuffix("weight")
     companions = [part for part in QUANTISATION_PARTS if prefix + part in names]
     if companions == ["scales"] and name in names:
@@ -212,13 +224,14 @@ def _table(name: str, names: Collection[str], tensor: Callable[[str], FileTensor
         return LmHead(name, affine_tensor(prefix.rstrip(".") or "lm_head", parts, read_config(folder, BACKBONE_CONFIG)))
     if companions:
         raise ClefError(
-            f"the table is quantised in a way that clef does not read (it comes with {prefix}{companions[-1]}, as in "
-            f"FP8, NVFP4, GPTQ, AWQ or bitsandbytes). {another_table()}"
+            f"the lm_head is quantised in a way that clef does not read (it comes with {prefix}{companions[-1]}, as in "
+            f"FP8, NVFP4, GPTQ, AWQ or bitsandbytes). {lm_head_advice()}"
         )
     return LmHead(name, tensor(name))
 
 
 def _ending(names: Iterable[str], suffix: str) -> list[str]:
+    """The names whose last dotted parts are `suffix`."""
     return sorted(name for name in names if name == suffix or name.endswith(f".{suffix}"))
 
 

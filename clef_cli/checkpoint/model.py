@@ -6,7 +6,7 @@ from clef_cli.checkpoint.backbone_files import has_backbone
 from clef_cli.checkpoint.fingerprints import adapter_fingerprint, backbone_fingerprint, config_fingerprint
 from clef_cli.checkpoint.folders import HubRepo
 from clef_cli.checkpoint.head_file import read_head
-from clef_cli.checkpoint.lm_head import LmHead, open_table
+from clef_cli.checkpoint.lm_head import LmHead, open_lm_head
 from clef_cli.checkpoint.locate import Checkpoint
 from clef_cli.errors import ClefError, option
 from clef_cli.files.arrays import stamp_of
@@ -35,7 +35,7 @@ class Model:
         self.config_fingerprint = config_fingerprint(self.architecture.describe())
         self.hidden_size = self.architecture.hidden_size
         self.parameters = sum(tensor.size for tensor in file.tensors.values())
-        self.given_table = None if lm_head is None else self._fitting(open_table(lm_head))
+        self.given_lm_head = None if lm_head is None else self._fitting(open_lm_head(lm_head))
         tensors, self._wait_for_sha256 = read_head(file, self._finite, threads)
         self.head = self.architecture.build(tensors)
         self._mismatches: dict[Provenance, str | None] = {}
@@ -51,19 +51,19 @@ class Model:
         """Wait until the head's file is hashed. After that, no thread of the model's is left."""
         self._wait_for_sha256()
 
-    def table(self) -> LmHead:
-        """The table. It is looked for, and downloaded, only when a record first needs it."""
-        found = self.given_table or self._own_table
+    def lm_head(self) -> LmHead:
+        """The lm_head. It is looked for, and downloaded, only when a record first needs it."""
+        found = self.given_lm_head or self._own_lm_head
         if isinstance(found, ClefError):
             raise found.at()
         return found
 
-    def table_stamp(self) -> str | None:
-        """Something that changes with the table, without downloading it."""
+    def lm_head_stamp(self) -> str | None:
+        """A value that changes when the lm_head does, found without downloading it."""
         try:
-            if self.given_table is None and isinstance(folder := self.checkpoint.table_folder(), HubRepo):
+            if self.given_lm_head is None and isinstance(folder := self.checkpoint.lm_head_folder(), HubRepo):
                 return folder.revision
-            return stamp_of(self.table().path.stat())
+            return stamp_of(self.lm_head().path.stat())
         except ClefError:
             return None
 
@@ -95,24 +95,30 @@ class Model:
         return f"their head is {states.head}, and {parts.folder} has another head and a backbone of its own"
 
     @cached_property
-    def _own_table(self) -> LmHead | ClefError:
+    def _own_lm_head(self) -> LmHead | ClefError:
+        """The model's own lm_head, or the error that says why there is none.
+
+        Either is cached, so the search is made once.
+        """
         try:
-            if table := self.checkpoint.find_table():
+            if table := self.checkpoint.find_lm_head():
                 return self._fitting(table)
-            folder = self.checkpoint.table_folder()
+            folder = self.checkpoint.lm_head_folder()
         except ClefError as error:
             return error
         usable = " that the adapter leaves unchanged" if self.checkpoint.parts.has_adapter else ""
         return folder.lacks(
-            f"the record has no 'lexical' array, and {folder} has no lm_head table{usable}. Pass {option('lm_head')} "
-            "with the backbone's folder, its Hugging Face id, or a .safetensors, .gguf or .npy file of the table."
+            f"the record has no 'lexical' array, and {folder} has no lm_head{usable}. Pass {option('lm_head')} "
+            "with the backbone's folder, its Hugging Face id, or a .safetensors, .gguf or .npy file of the lm_head."
         )
 
     def _fitting(self, table: LmHead) -> LmHead:
+        """Check that an lm_head fits this head, and return it."""
         table.check_fit(self.architecture)
         return table
 
     def _finite(self, name: str, values: Floats) -> Floats:
+        """Refuse a tensor that holds NaN or inf."""
         if not all_finite(values):
             raise ClefError(f"the tensor {name} holds NaN or inf.", str(self.checkpoint.head.path))
         return values

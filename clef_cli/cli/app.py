@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from clef_cli.cli import evaluation_commands, model_commands
-from clef_cli.cli.output import Output
+from clef_cli.cli.output import ReportFlags
 from clef_cli.cli.status import exit_statuses, import_numpy, prepare_process
 from clef_cli.version import __version__
 
@@ -78,7 +78,7 @@ def _add_command(name: str, function: Callable[..., None], example: str) -> None
             values[key] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         with exit_statuses():
             import_numpy()
-            if isinstance(output := values.get("output"), Output):
+            if isinstance(output := values.get("output"), ReportFlags):
                 output.check(arguments)
             function(**values)
 

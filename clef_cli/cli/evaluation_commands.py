@@ -7,8 +7,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from clef_cli.cli.flags import GATE, Bins, CalibrationFile, Labels, Maximum, Minimum, Predictions, ReadingFlags, Seed
-from clef_cli.cli.output import MetricsOutput, to_json
+from clef_cli.cli.flags import (
+    GATE,
+    Bins,
+    CalibrationFile,
+    LabelsArgument,
+    Maximum,
+    Minimum,
+    Predictions,
+    ReadingFlags,
+    Seed,
+)
+from clef_cli.cli.output import MetricsReportFlags, to_json
 from clef_cli.errors import ClefError
 
 RowsFile = Annotated[
@@ -24,7 +34,7 @@ CALIBRATE_EXAMPLE = "clef calibrate preds.jsonl sample_data/labels.jsonl -o cali
 
 def evaluate_command(
     predictions: Predictions,
-    labels: Labels = None,
+    labels: LabelsArgument = None,
     *,
     minimum: Minimum = None,
     maximum: Maximum = None,
@@ -44,7 +54,7 @@ def evaluate_command(
     reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
-    output: MetricsOutput,
+    output: MetricsReportFlags,
 ) -> None:
     """Measure predictions against labels, and gate them."""
     from clef_cli.api.evaluate import evaluate
@@ -101,7 +111,7 @@ def compare_command(
     reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
-    output: MetricsOutput,
+    output: MetricsReportFlags,
 ) -> None:
     """Set runs side by side, with or without labels."""
     from clef_cli.api.compare import compare
@@ -130,7 +140,7 @@ def compare_command(
 
 def calibrate_command(
     predictions: Predictions,
-    labels: Labels = None,
+    labels: LabelsArgument = None,
     *,
     calibration_file: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The calibration file to write.")],
     target_accuracy: Annotated[
@@ -149,7 +159,7 @@ def calibrate_command(
     reading: ReadingFlags,
     bins: Bins = 15,
     seed: Seed = 0,
-    output: MetricsOutput,
+    output: MetricsReportFlags,
 ) -> None:
     """Fit probabilities to labels, and find which answers can be automated."""
     from clef_cli.api.calibrate import calibrate

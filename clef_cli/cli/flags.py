@@ -20,9 +20,9 @@ ModelOption = Annotated[
     str | None, Option("--model", metavar="MODEL", help=f"{MODEL_HELP}, else the model beside the input.")
 ]
 Config = Annotated[str | None, Option("--config", metavar="FILE", help="The head's config, if it has none beside it.")]
-LmHead = Annotated[
+LmHeadOption = Annotated[
     str | None,
-    Option("--lm-head", metavar="PATH", help="The lm_head table: a model, or a .safetensors, GGUF or .npy file."),
+    Option("--lm-head", metavar="PATH", help="The lm_head: a model, or a .safetensors, GGUF or .npy file."),
 ]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="Apply a file from `clef calibrate`.")
@@ -52,7 +52,7 @@ Seed = Annotated[int, Option(metavar="N", help="The seed for simulations and cro
 Predictions = Annotated[
     str, Argument(metavar="PREDS", help="Predictions: JSON Lines, JSON, CSV, TSV, a folder, or - for standard input.")
 ]
-Labels = Annotated[
+LabelsArgument = Annotated[
     str | None,
     Argument(metavar="LABELS", help="Labels, or records or requests that carry them. Default: those in PREDS."),
 ]
@@ -71,7 +71,7 @@ class ModelParts:
     """What a model's own folder may lack. The names are the API's keywords."""
 
     config: Config = None
-    lm_head: LmHead = None
+    lm_head: LmHeadOption = None
     backbone: Annotated[
         str | None, Option(metavar="MODEL", help="A fine-tune's base model, in place of the one that it names.")
     ] = None

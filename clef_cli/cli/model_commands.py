@@ -15,7 +15,7 @@ from clef_cli.cli.flags import (
     BackboneFlags,
     CalibrationFile,
     Config,
-    LmHead,
+    LmHeadOption,
     LongRun,
     ModelOption,
     ModelParts,
@@ -24,7 +24,7 @@ from clef_cli.cli.flags import (
     RequestReading,
     exit_if_any_failed,
 )
-from clef_cli.cli.output import Output
+from clef_cli.cli.output import ReportFlags
 from clef_cli.cli.status import GATE_FAILED, say, standard_output
 from clef_cli.errors import ClefError, count
 
@@ -40,11 +40,11 @@ def inspect_command(
     *,
     against: Annotated[str | None, Option(metavar="OTHER", help="Show how it differs from another model.")] = None,
     config: Config = None,
-    lm_head: LmHead = None,
+    lm_head: LmHeadOption = None,
     backbone: Annotated[
         str | None, Option(metavar="MODEL", help="A fine-tune's base model, in place of the one that it names.")
     ] = None,
-    output: Output,
+    output: ReportFlags,
 ) -> None:
     """List and check a head's config and tensors."""
     from clef_cli.api.inspect import inspect
@@ -173,7 +173,7 @@ def trace_command(
     parts: ModelParts,
     arrays: ArrayFlags,
     any_states: AnyStates = False,
-    output: Output,
+    output: ReportFlags,
 ) -> None:
     """Name the first stage at which a port of the head goes wrong."""
     from clef_cli.api.trace import trace

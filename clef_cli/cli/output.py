@@ -24,7 +24,7 @@ _FORMATS = {".json": "json", ".md": "markdown", ".xml": "junit", ".html": "html"
 
 
 @dataclass(frozen=True)
-class Output:
+class ReportFlags:
     format: Annotated[Format, Option(help="How to print the result.")] = "table"
     reports: Annotated[
         list[Path] | None,
@@ -48,7 +48,10 @@ class Output:
         check_files(arguments, [*also_written, *(self.reports or ())])
 
     def emit(self, result: Any, describe: Callable[["View"], "Document"], view: "View") -> None:
-        """Files first, so that a closed pipe doesn't lose them; and the result is printed even if they fail."""
+        """Write a result to the report files, and print it.
+
+        Files come first, so that a closed pipe does not lose them. The result is printed even if they fail.
+        """
         from clef_cli.files.output_files import write_whole
         from clef_cli.reports import markdown, terminal
 
@@ -73,6 +76,7 @@ class Output:
                 stream.flush()
 
     def exit_if_failed(self, verdicts: list[Any]) -> None:
+        """Exit 1 if any gate failed, saying so on standard error unless the table on the terminal already does."""
         if failed := sum(not verdict["passed"] for verdict in verdicts):
             if not (self.format == "table" and sys.stdout.isatty()):
                 say(f"{failed:,} of {count(len(verdicts), 'gate')} failed.")
@@ -80,7 +84,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class MetricsOutput(Output):
+class MetricsReportFlags(ReportFlags):
     details: Annotated[
         bool, Option("--details", help="Add the reliability table, confusion matrices and confident mistakes.")
     ] = False
@@ -88,6 +92,7 @@ class MetricsOutput(Output):
 
     @property
     def needs_details(self) -> bool:
+        """Whether the details must be computed, since `--details` or an HTML report shows them."""
         return self.details or self.has_page
 
     def view(self) -> "View":
@@ -103,6 +108,7 @@ def to_json(result: Any) -> bytes:
 
 
 def _width_and_colour() -> tuple[int | None, bool]:
+    """The terminal's width and whether to use colour. A pipe has no width and no colour."""
     if not sys.stdout.isatty():
         return None, False
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"

@@ -33,6 +33,7 @@ class _PrinterWithBar(_Printer):
         bar.add_task("", total=total, rate="")
 
     def advance(self, *, reused: bool) -> None:
+        """Move the bar on by one row, and redraw it if that is due."""
         [task] = self._bar.tasks
         if reused and not self._done:  # earlier work says nothing about the rate
             self._bar.reset(task.id, completed=int(task.completed) + 1, rate="")
@@ -45,7 +46,7 @@ class _PrinterWithBar(_Printer):
 
 @contextmanager
 def listener(verb: str, source: str, shard: str | None, *, results_on_stdout: bool) -> Iterator[Listener]:
-    """There is a bar only on a terminal, and not if the results are printed there too."""
+    """A listener that prints. It has a bar only on a terminal, and not if the results are printed there too."""
     if sys.stderr is None or not sys.stderr.isatty() or (results_on_stdout and sys.stdout.isatty()):
         yield _Printer()
         return
@@ -62,6 +63,7 @@ def listener(verb: str, source: str, shard: str | None, *, results_on_stdout: bo
 
 
 def _count(source: str, shard: Shard) -> int | None:
+    """The number of the shard's rows, for the bar; None if the source cannot be read twice."""
     with suppress(ClefError):  # the job itself will report it
         if regular_file(source):
             return sum(shard.has(index) for index, _ in enumerate(read_rows(source, "records")))

@@ -27,6 +27,7 @@ _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def prepare_process() -> None:
+    """Set up the process for the command line: flags in messages, less garbage collection, UTF-8 errors, and Ctrl-C."""
     use_flags()
     gc.set_threshold(100_000)  # at the default of 700, the collector takes a tenth of a run and finds nothing
     atexit.register(gc.freeze)  # nor is a last collection of any use
@@ -51,7 +52,10 @@ def import_numpy() -> None:
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
-    """Typer would exit 1 on a crash or a closed pipe, which reads as a failed gate."""
+    """Turn any exception into a message and clef's exit status.
+
+    Typer would exit 1 on a crash or a closed pipe, which reads as a failed gate.
+    """
     try:
         yield
     except ClefError as error:
@@ -91,6 +95,7 @@ def standard_output() -> BinaryIO:
 
 
 def _interrupt(*_: object) -> NoReturn:
+    """Handle Ctrl-C: let the job clean up, but exit anyway if that takes over half a second."""
     deadline = threading.Timer(_CLEAN_UP_SECONDS, _exit_now, [INTERRUPTED])
     deadline.daemon = True
     deadline.start()
@@ -98,5 +103,5 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def _exit_now(status: int) -> NoReturn:
-    """Without waiting for worker threads, or trying again to flush a pipe that is closed."""
+    """Exit without waiting for worker threads, or trying again to flush a pipe that is closed."""
     os._exit(status)

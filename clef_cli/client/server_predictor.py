@@ -21,7 +21,9 @@ class _Answered(NamedTuple):
     reply: Reply
 
 
-class Asker(Job):
+class ServerPredictor(Job):
+    """The job behind `predict --url`."""
+
     kept_journal = ".journal"  # answers may cost money, so resuming a finished output asks only for what is new
 
     def __init__(self, reader: RequestReader, poster: Poster, model: str | None, *, keep_going: bool) -> None:
@@ -35,7 +37,7 @@ class Asker(Job):
         return {"url": digest(str(self.poster.endpoint.url).encode()), "model": self.model}
 
     def key(self, row: Row) -> str:
-        """Only the id and what is sent count, so a mended label costs no request."""
+        """A digest of the id and of what is sent, so that a mended label costs no new request."""
         try:
             request = self.reader.read(row)
             return digest(encode_line(request.id) + wire.request_body(request, None))
@@ -43,19 +45,24 @@ class Asker(Job):
             return super().key(row)
 
     def continue_from(self, line: bytes) -> None:
+        """Take the server's model from a saved answer, so that new answers must come from the same one."""
         self._served_models = [_model_of(line)]
 
     def outlasts_fresh_start(self, line: bytes) -> bool:
-        """People start afresh after changing the server's model, so its name must show that it is the same."""
+        """Keep an answer from before a fresh start only if it names the same model, since people start afresh to change
+        it.
+        """
         return _model_of(line) is not None and _model_of(line) in self._served_models
 
     def reuse(self, row: Row, line: bytes) -> bytes | None:
+        """Keep a saved answer only if it is from the server's present model."""
         return line if _model_of(line) in self._served_models else None
 
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
-        """After an error that ends the job, nothing more is sent, but the replies on their way are still yielded.
+        """Send the requests, several at a time, and yield the outcomes as they arrive.
 
-        The workers only post, and each has its next request waiting, so no connection idles while a reply is checked.
+        After an error that ends the job, nothing more is sent, but the replies on their way are still yielded. The
+        workers only post, and each has its next request waiting, so no connection idles while a reply is checked.
         """
         pool = ThreadPoolExecutor(self.poster.concurrency, "clef-request")
         pending: set[Future[_Answered | Outcome | None]] = set()
@@ -78,12 +85,14 @@ class Asker(Job):
             raise self._stopped_by[0]
 
     def _read(self, row: Row) -> Request | ClefError:
+        """A row's request, or its error."""
         try:
             return self.reader.read(row)
         except ClefError as error:
             return error
 
     def _ask(self, row: Row, request: Request | ClefError) -> _Answered | Outcome | None:
+        """Post one request, on a worker thread. None if the job has stopped."""
         if self.poster.stopped.is_set():
             return None
         if isinstance(request, ClefError):
@@ -94,6 +103,7 @@ class Asker(Job):
             return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
 
     def _check(self, row: Row, request: Request, reply: Reply) -> Outcome | None:
+        """Check a reply, and turn it into an outcome."""
         try:
             line = wire.prediction(request, reply, self.poster.endpoint)
             self._check_same_model(line.get("model"))
@@ -102,7 +112,9 @@ class Asker(Job):
             return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
 
     def _check_same_model(self, model: str | None) -> None:
-        """People serve one quantisation after another at the same URL, and one output must not mix them."""
+        """Stop the job if a reply names another model than the earlier ones, as when the server is restarted with a new
+        one.
+        """
         if not self._served_models:
             self._served_models = [model]
         if model not in self._served_models:
@@ -123,5 +135,6 @@ class Asker(Job):
 
 
 def _model_of(line: bytes) -> str | None:
+    """The server's name for its model, from a saved line."""
     model: str | None = orjson.loads(line).get("model")
     return model

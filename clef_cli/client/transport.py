@@ -41,7 +41,10 @@ _RETRIED = {408, 429, *range(500, 600)} - {501}
 
 
 class _Connection:
-    """httpx times each read alone, so a reply that trickles in would never time out. Here they share a deadline."""
+    """One HTTP connection whose timeout covers the whole reply.
+
+    httpx times each read alone, so a reply that trickles in would never time out. Here the reads share a deadline.
+    """
 
     def __init__(self, client: httpx.Client, timeout: float) -> None:
         self._client, self._timeout, self._deadline = client, timeout, 0.0
@@ -51,19 +54,23 @@ class _Connection:
         return self._client.stream("POST", url, content=body, extensions={"trace": self._on_event})
 
     def _on_event(self, event: str, details: dict[str, Any]) -> None:
+        """Wrap a new socket's `read`, so that it keeps to the deadline."""
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             stream = details["return_value"]
             stream.read = partial(self._read, stream.read)
 
     def _read(self, read: Callable[[int, float], bytes], max_bytes: int, timeout: object = None) -> bytes:
+        """Read from the socket, for no longer than the time that is left."""
         if (left := self._deadline - time.monotonic()) <= 0:
             raise httpx.ReadTimeout("timed out")
         return read(max_bytes, left)
 
 
 class Connections:
-    """A client for each request in flight. One shared client scans its whole pool for every request, which with 64
-    connections doubled the processor time."""
+    """A client for each request in flight.
+
+    One shared client scans its whole pool for every request, which with 64 connections doubled the processor time.
+    """
 
     def __init__(self, endpoint: Endpoint, timeout: float, count: int) -> None:
         _allow_open_files(count)
@@ -88,7 +95,9 @@ class Connections:
 
 
 def _allow_open_files(connections: int) -> None:
-    """Each connection is an open file, and macOS allows only 256 unless a process asks for more."""
+    """Raise the limit on open files to fit the connections, or refuse. macOS allows only 256 unless a process asks for
+    more.
+    """
     if sys.platform == "win32":
         return
     import resource
@@ -106,6 +115,7 @@ def _allow_open_files(connections: int) -> None:
 
 
 def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) -> httpx.Client:
+    """An HTTP client that sends the key, follows no redirect, and uses no proxy for loopback."""
     return httpx.Client(
         headers=_HEADERS | ({"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}),
         timeout=timeout,
@@ -117,7 +127,9 @@ def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) ->
 
 
 def _set_location_aside(response: httpx.Response) -> None:
-    """httpx parses it even for a redirect that is not followed, and a malformed one raises errors of any type."""
+    """Hide the Location header from httpx, which parses it even without following it, and may raise any error on a bad
+    one.
+    """
     response.extensions["location"] = response.headers.pop("Location", None)
 
 
@@ -125,7 +137,7 @@ class FatalError(ClefError):
     """No other request would fare better, so the job stops even under `keep_going`."""
 
 
-class _PassingError(ClefError):
+class _RetryableError(ClefError):
     """Another try may succeed."""
 
 
@@ -144,22 +156,25 @@ class Poster:
         self._connections = Connections(endpoint, timeout, concurrency)
 
     def post(self, body: bytes) -> Reply:
+        """Post a body, trying again with growing waits after errors that may pass."""
         for number in range(TRIES):
             # The random part keeps threads that failed together from trying again together.
             self._wait(FIRST_WAIT * 2 ** (number - 1) * random.uniform(0.75, 1) if number else 0)
             try:
                 return self._try(body)
-            except (_PassingError, httpx.HTTPError) as error:
+            except (_RetryableError, httpx.HTTPError) as error:
                 last = error
         raise self._after_last_try(last)
 
     def _wait(self, seconds: float) -> None:
+        """Wait for `seconds`, or for as long as a server's Retry-After asked, unless the job is stopped."""
         end = time.monotonic() + seconds
         while (left := max(end, self._paused_until) - time.monotonic()) > 0:
             if self.stopped.wait(left):
                 raise ClefError("the job was stopped.")
 
     def _try(self, body: bytes) -> Reply:
+        """Post once, and give the reply or raise the error for its status."""
         start = time.monotonic()
         with self._connections.post(body) as response:
             content = _read(response)
@@ -170,6 +185,7 @@ class Poster:
         return Reply(content, time.monotonic() - start)
 
     def _refusal(self, response: httpx.Response, content: bytes) -> ClefError:
+        """The error for an HTTP status. Its type says whether to try again, fail the request, or stop the job."""
         status = response.status_code
         said = f"{self.endpoint} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
         if response.is_redirect and (location := response.extensions["location"]):
@@ -184,9 +200,10 @@ class Poster:
         if pause > LONGEST_WAIT:
             return FatalError(f"{said}. It asks for a wait of {pause:,.0f} s, over the limit of {LONGEST_WAIT} s.")
         self._paused_until = max(self._paused_until, time.monotonic() + pause)
-        return _PassingError(said)
+        return _RetryableError(said)
 
     def _after_last_try(self, error: Exception) -> ClefError:
+        """The error to report once every try has failed. A server that cannot be reached stops the job."""
         cause, tries = self.endpoint.quote(first_line(error)), f"Gave up after {TRIES} tries."
         match error:
             case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():

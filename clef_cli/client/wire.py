@@ -10,7 +10,7 @@ from typing import Any
 from clef_cli.client.endpoint import Endpoint
 from clef_cli.client.transport import Reply, excerpt
 from clef_cli.errors import ClefError, at, show, show_all
-from clef_cli.extraction.requests import Asked, Request
+from clef_cli.extraction.requests import Request, RequestQuestion
 from clef_cli.files.json_text import parse
 from clef_cli.files.sources import Fields
 from clef_cli.jobs.job import digest
@@ -25,12 +25,14 @@ _ANSWER_FIELDS = ("choice", "noul", "score", "confidence", "answer_confidence", 
 
 
 def request_body(request: Request, model: str | None) -> bytes:
+    """The JSON that is sent: the state and the questions, and nothing else of the row."""
     questions = {asked.question.id: _question(asked) for asked in request.questions}
     body = ({} if model is None else {"model": model}) | {"state": request.state, "questions": questions}
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()  # orjson refuses a long integer
 
 
-def _question(asked: Asked) -> dict[str, Any]:
+def _question(asked: RequestQuestion) -> dict[str, Any]:
+    """A question in the form that SystemOne servers take."""
     described = {option: asked.descriptions.get(option) for option in asked.question.options}
     criteria = {"choice": described, "score": list(described.values()), "noul": asked.descriptions or None}
     fields = {"type": asked.question.type, "instructions": asked.instructions}
@@ -60,6 +62,7 @@ def prediction(request: Request, reply: Reply, endpoint: Endpoint) -> dict[str, 
 
 
 def _response(body: bytes) -> Fields:
+    """Parse a reply, unwrap it, and check that it has answers and reports no failure."""
     try:
         response = parse(body)
     except ClefError as error:
@@ -72,12 +75,13 @@ def _response(body: bytes) -> Fields:
 
 
 def _check_no_failure(fields: Fields) -> None:
-    """A server may report a failure with the status 200, and even beside answers."""
+    """Refuse a reply or an answer that reports a failure, which a server may do with the status 200."""
     if failure := failure_in(fields):
         raise ClefError(f"it {failure.reason}.")
 
 
 def _answers(request: Request, given: Fields) -> dict[str, Any]:
+    """Check that a reply answers exactly the questions that were asked, and keep each answer's known fields."""
     questions = {asked.question.id: asked for asked in request.questions}
     if missing := [name for name in questions if name not in given]:
         raise ClefError(f"it has no answer to {show_all(missing)}.")
@@ -90,7 +94,8 @@ def _answers(request: Request, given: Fields) -> dict[str, Any]:
     return answers
 
 
-def _answer(asked: Asked, given: Fields) -> dict[str, Any]:
+def _answer(asked: RequestQuestion, given: Fields) -> dict[str, Any]:
+    """Check one answer against its question, and keep its known fields."""
     question = asked.question
     _check_no_failure(given)
     if given.get("type", question.type) != question.type:
@@ -107,6 +112,7 @@ def _answer(asked: Asked, given: Fields) -> dict[str, Any]:
 
 
 def _check_field(name: str, value: Any, options: tuple[str, ...]) -> None:
+    """Refuse a field of an answer that has the wrong type, or names options that were not asked."""
     if name in _BY_OPTION:
         wanted = f"a number for each of {show_all(options)}"
         is_right = isinstance(value, dict) and value.keys() == set(options) and all(map(is_number, value.values()))
@@ -121,6 +127,6 @@ def _check_field(name: str, value: Any, options: tuple[str, ...]) -> None:
 
 
 def _check_legend(theirs: object, ours: dict[str, str]) -> None:
-    """A server may word the levels in its own way, but not number them otherwise."""
+    """Refuse a legend that has the same levels in another order. A server may word the levels in its own way."""
     if isinstance(theirs, dict) and theirs != ours and sorted(theirs.values(), key=str) == sorted(ours.values()):
         raise ClefError(f"its legend is {show(theirs)}, but the levels asked were {show(ours)}.")

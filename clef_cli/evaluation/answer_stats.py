@@ -11,8 +11,8 @@ from clef_cli.ragged import Bools, Doubles, Ints, Ragged
 from clef_cli.schema.answers import LOG_FLOOR, TIE, Answers
 
 
-class Picks(NamedTuple):
-    """The P options that are predicted or labelled, of the answers whose label has one top option."""
+class OptionOutcomes(NamedTuple):
+    """The P options that are predicted or labelled, for precision and recall. Answers with tied labels are left out."""
 
     groups: Groups  # by option
     row: Ints  # [P], the answer
@@ -20,7 +20,7 @@ class Picks(NamedTuple):
     labelled: Bools  # [P], false if the answer abstains
 
 
-class Terms:
+class PerAnswerStats:
     """With p an answer's probabilities and t its target, each attribute has a value for every answer [N]."""
 
     def __init__(self, answers: Answers, targets: Doubles, groupings: Groupings, bins: int, seed: int) -> None:
@@ -44,13 +44,13 @@ class Terms:
 
     @cached_property
     def level_gap(self) -> Doubles:
-        """It means something only for score questions."""
+        """The distance [N] between an answer's expected level and its label's. It means something only for scores."""
         layout = self.answers.layout
         return abs(layout.sum((self.answers.probabilities - self.targets) * layout.positions))
 
     @property
     def right(self) -> Bools:
-        """Full credit. A tie with a wrong option is not right."""
+        """The answers [N] that get full credit. A tie with a wrong option is not right."""
         return self.hit >= 1 - TIE
 
     @cached_property
@@ -63,7 +63,8 @@ class Terms:
         return rows, self.answers.probabilities[first[rows]], lean[rows] > 0
 
     @cached_property
-    def picks(self) -> Picks:
+    def outcomes(self) -> OptionOutcomes:
+        """The options that each answer predicts or has as its label, marked with which of the two they are."""
         answers, layout, by_option = self.answers, self.answers.layout, self.groupings["option"]
         picked = layout.spread(layout.sum(self.best) == 1) & (self.chosen | self.best)
         row = np.arange(len(answers)).repeat(np.add.reduceat(picked, layout.starts))
@@ -73,7 +74,7 @@ class Terms:
         groups = replace(by_option, of=of, record=self.groupings.record[row], listed=listed)
         predicted = (self.answered / layout.sum(self.chosen).clip(1))[row]
         predicted *= self.chosen[picked]
-        return Picks(groups, row, predicted, self.best[picked] & self.answered[row])
+        return OptionOutcomes(groups, row, predicted, self.best[picked] & self.answered[row])
 
     def _credit(self, options: Bools) -> Doubles:
         """The share of each answer's `options` [O] that are top options of its target."""

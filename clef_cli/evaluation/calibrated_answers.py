@@ -12,7 +12,10 @@ from clef_cli.schema.calibration import Calibration
 
 
 def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
-    """Any stored abstentions and decisions are replaced, since they were made on other probabilities."""
+    """Apply a calibration to a run, after checking that it was fitted to the same model and questions.
+
+    Any stored abstentions and decisions are replaced, since they were made on other probabilities.
+    """
     questions, layout, asked = answers.catalog.questions, answers.layout, answers.question
     with at(answers.name):
         for origin in answers.origins:
@@ -36,12 +39,13 @@ def calibrated_answers(answers: Answers, calibration: Calibration) -> Answers:
 
 
 def has_logits(answers: Answers) -> Bools:
+    """The answers [N] that have logits."""
     found: Bools = ~np.isnan(answers.logits[answers.layout.starts])
     return found
 
 
 def _from_logits(answers: Answers, calibration: Calibration) -> Bools:
-    """The answers [N] whose given probabilities a scaling does not read."""
+    """The answers [N] that the calibration computes afresh from their logits, whatever probabilities they have now."""
     return has_logits(answers) & (calibration.input != "probabilities") | answers.failed
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from clef_cli.errors import ClefError, at, option
 from clef_cli.evaluation.answer_rows import (
-    Columns,
+    OutputColumns,
     answer_columns,
     asked_columns,
     graded_columns,
@@ -21,8 +21,8 @@ from clef_cli.evaluation.gates import Gate, Verdict, check_unseen_labels
 from clef_cli.evaluation.grader import (
     Cautions,
     Grader,
-    Grades,
     Report,
+    RunMeasurements,
     Settings,
     Signature,
     cautions,
@@ -30,7 +30,7 @@ from clef_cli.evaluation.grader import (
 )
 from clef_cli.evaluation.groupings import CATEGORY, OPTION, OVERALL, QUESTION_ID, Groupings, grouping
 from clef_cli.evaluation.intervals import Sample
-from clef_cli.evaluation.measurements import Measurements, Metric, by_name, counting
+from clef_cli.evaluation.measurements import Measurements, Metric, by_name, count_metric
 from clef_cli.evaluation.metrics import METRICS
 from clef_cli.evaluation.report import no_interval
 from clef_cli.evaluation.shifts import SHIFT_METRICS, Findings, Shifts, findings
@@ -60,20 +60,24 @@ class Changes(Measurements):
 
 
 class Pair(NamedTuple):
-    base: Grades
-    new: Grades
+    """A base run and a new run, both measured on the same labels."""
+
+    base: RunMeasurements
+    new: RunMeasurements
 
     def changes(self, name: str) -> Changes:
+        """The new run's metrics minus the base's, over the grouping of this name."""
         return Changes(self.base.by(name), self.new.by(name))
 
     def by(self, name: str) -> Measurements:
-        terms = self.new.terms
-        return Measurements(self, terms.answers, grouping(name), terms.groupings[name], PAIR_METRICS)
+        """The counts of fixed and broken answers, over the grouping of this name."""
+        stats = self.new.stats
+        return Measurements(self, stats.answers, grouping(name), stats.groupings[name], PAIR_METRICS)
 
 
 PAIR_METRICS: dict[str, Metric[Pair]] = by_name(
-    counting("fixed", "higher", lambda pair, groups: groups.sum(pair.new.terms.right & ~pair.base.terms.right)),
-    counting("broken", "lower", lambda pair, groups: groups.sum(pair.base.terms.right & ~pair.new.terms.right)),
+    count_metric("fixed", "higher", lambda pair, groups: groups.sum(pair.new.stats.right & ~pair.base.stats.right)),
+    count_metric("broken", "lower", lambda pair, groups: groups.sum(pair.base.stats.right & ~pair.new.stats.right)),
 )
 
 
@@ -82,6 +86,8 @@ COMPARED: dict[str, Metric[Any]] = {**SHIFT_METRICS, **PAIR_METRICS, **METRICS}
 
 @dataclass(frozen=True)
 class Plan:
+    """What a comparison is asked to find out."""
+
     gates: Sequence[Gate]
     threshold: float | None
     margin: float
@@ -90,6 +96,7 @@ class Plan:
     details: bool
 
     def check_without_labels(self) -> None:
+        """Refuse the gates, metrics and groupings that need labels, when there are none."""
         asked = [(gate.place, gate.metric, gate.groupings, gate.bound == "max-regression") for gate in self.gates]
         asked += [(option("metric", self.metric.name), self.metric.name, [], False)] if self.metric else []
         asked += [(option("by", name), "n", [name], False) for name in self.by]
@@ -155,6 +162,7 @@ class Comparer:
         self.metric = plan.metric or (METRICS["accuracy"] if self.grader else SHIFT_METRICS["mean_kl"])
 
     def comparison(self) -> Comparison:
+        """Compare every new run with the base, rank them, and check the gates."""
         plan, grader = self.plan, self.grader
         base = cast(BaseRun, _described(self.base))
         if grader and self.base_grades:
@@ -188,13 +196,13 @@ class Comparer:
         """Each run's answer, in columns that start with base_ and new_, or with new1_, new2_ and so on."""
         columns = asked_columns(self.groupings)
         if self.base_grades:
-            terms = self.base_grades.terms
-            columns |= self._on_all_rows({"label": option_names(terms.answers, terms.best)})
+            stats = self.base_grades.stats
+            columns |= self._on_all_rows({"label": option_names(stats.answers, stats.best)})
         for number, run in enumerate([self.base, *self.others]):
             prefix = "base" if not number else "new" if len(self.others) == 1 else f"new{number}"
             own = answer_columns(run)
             if grades := self._grades(run):
-                own |= self._on_all_rows(graded_columns(grades.terms))
+                own |= self._on_all_rows(graded_columns(grades.stats))
             if number:
                 own["flipped"] = self._shifts(run).flipped.tolist()
             columns |= {f"{prefix}_{name}": cells for name, cells in own.items()}
@@ -206,6 +214,7 @@ class Comparer:
         pair = Pair(self.base_grades, grades) if self.base_grades and grades else None
 
         def source(metric: str) -> Callable[[str], Measurements]:
+            """Where a metric is measured: on the shifts, on the pair of runs, or on the new run alone."""
             if pair is None or metric in SHIFT_METRICS.keys() - METRICS.keys():
                 return shifts.by
             return pair.by if metric in PAIR_METRICS else pair.new.by
@@ -226,7 +235,10 @@ class Comparer:
         return cast(NewRun, run), (self._badness(source(self.metric.name)), overall["flip_rate"])
 
     def _labelled(self, grader: Grader, pair: Pair) -> dict[str, Any]:
-        counts, changes, intervals = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+        """The parts of a run's entry that need labels: its report, and its changes from the base with intervals."""
+        counts: dict[str, Any] = {}
+        changes: dict[str, Any] = {}
+        intervals: dict[str, Any] = {}
         pair.by(OVERALL.name).put_values(counts)
         for name in grader.reported:
             pair.changes(name).put_values(changes)
@@ -236,9 +248,17 @@ class Comparer:
         return {**counts[OVERALL.name], "report": report, "changes": changes, "intervals": intervals}
 
     def _badness(self, measure: Callable[[str], Measurements]) -> float:
-        """The metric, lower being better. One that has no overall value is averaged over its groups."""
+        """The value that runs are ranked by, with lower being better.
+
+        A metric with no overall value is averaged over its groups.
+        """
         metric = self.metric
-        over = OPTION if metric not in COMPARED.values() else QUESTION_ID if metric.per_question else OVERALL
+        if metric not in COMPARED.values():
+            over = OPTION
+        elif metric.per_question:
+            over = QUESTION_ID
+        else:
+            over = OVERALL
         values = measure(over.name).values(metric.name)
         if np.isnan(values).all():
             return math.inf
@@ -247,10 +267,11 @@ class Comparer:
     def _shifts(self, new: Answers) -> Shifts:
         return Shifts(self.base, new, self.groupings, self.plan.threshold, self.plan.margin)
 
-    def _grades(self, run: Answers) -> Grades | None:
+    def _grades(self, run: Answers) -> RunMeasurements | None:
+        """A run's measurements, counting the answers that it abstained from too; None without labels."""
         return self.grader.measure(run.take(self.grader.labels.rows).answering_all()) if self.grader else None
 
-    def _on_all_rows(self, labelled: Columns) -> Columns:
+    def _on_all_rows(self, labelled: OutputColumns) -> OutputColumns:
         """Columns of the labelled answers, with empty cells for the others."""
         assert self.grader
         cells = np.full((len(labelled), len(self.base)), None)
@@ -259,4 +280,5 @@ class Comparer:
 
 
 def _described(run: Answers) -> dict[str, Any]:
+    """The part of a run's entry that the base has too."""
     return {"name": run.name, "heads": run.models, "ledger": run.ledger, **cautions(run)}

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.evaluation.answer_stats import Terms
+from clef_cli.evaluation.answer_stats import PerAnswerStats
 from clef_cli.evaluation.metrics import confidence_bins
 from clef_cli.ragged import Ints
 
@@ -46,31 +46,32 @@ class Details(TypedDict):
     mistakes: list[Mistake]
 
 
-def details(terms: Terms) -> Details:
-    answers = terms.answers
-    label = answers.layout.argmax(np.where(terms.best, answers.probabilities, -1))  # of tied ones, the likeliest
+def details(stats: PerAnswerStats) -> Details:
+    answers = stats.answers
+    label = answers.layout.argmax(np.where(stats.best, answers.probabilities, -1))  # of tied ones, the likeliest
     return Details(
-        reliability=_reliability(terms),
-        accuracy_by_coverage=_curve(terms),
-        confusion=_confusion(terms, label),
-        mistakes=_mistakes(terms, label),
+        reliability=_reliability(stats),
+        accuracy_by_coverage=_curve(stats),
+        confusion=_confusion(stats, label),
+        mistakes=_mistakes(stats, label),
     )
 
 
-def _reliability(terms: Terms) -> list[Bin]:
-    rows, cells = confidence_bins(terms, terms.groupings["overall"])
-    sums = np.stack([cells.sum(values[rows]) for values in (terms.predicted, terms.answers.confidence, terms.top_hit)])
+def _reliability(stats: PerAnswerStats) -> list[Bin]:
+    """The mean confidence and the accuracy in each bin of confidence."""
+    rows, cells = confidence_bins(stats, stats.groupings["overall"])
+    sums = np.stack([cells.sum(values[rows]) for values in (stats.predicted, stats.answers.confidence, stats.top_hit)])
     return [
-        Bin(low=i / terms.bins, high=(i + 1) / terms.bins, n=int(n), confidence=confidence / n, accuracy=hits / n)
+        Bin(low=i / stats.bins, high=(i + 1) / stats.bins, n=int(n), confidence=confidence / n, accuracy=hits / n)
         for i, (n, confidence, hits) in zip(cells.key.tolist(), sums.T.tolist(), strict=True)
     ]
 
 
-def _curve(terms: Terms) -> list[CurvePoint]:
+def _curve(stats: PerAnswerStats) -> list[CurvePoint]:
     """The accuracy of the most confident answers, abstained or not, for a growing share of them."""
-    stated = np.where(terms.answers.failed, 0, terms.answers.confidence)
+    stated = np.where(stats.answers.failed, 0, stats.answers.confidence)
     order = np.argsort(-stated)
-    confidence, hits = stated[order], np.cumsum(terms.hit[order])
+    confidence, hits = stated[order], np.cumsum(stats.hit[order])
     wanted = np.linspace(0, len(order), _CURVE_POINTS + 1)[1:].astype(np.int64).clip(1) - 1
     sizes = np.unique(np.searchsorted(-confidence, -confidence[wanted], "right"))  # a threshold takes all of a tie
     return [
@@ -79,13 +80,14 @@ def _curve(terms: Terms) -> list[CurvePoint]:
     ]
 
 
-def _confusion(terms: Terms, label: Ints) -> dict[str, Confusion]:
-    answers, layout = terms.answers, terms.answers.layout
-    predicted = np.flatnonzero(terms.chosen & layout.spread(terms.predicted))
+def _confusion(stats: PerAnswerStats, label: Ints) -> dict[str, Confusion]:
+    """A confusion matrix for each question id. `label` [N] is the index of the right option."""
+    answers, layout = stats.answers, stats.answers.layout
+    predicted = np.flatnonzero(stats.chosen & layout.spread(stats.predicted))
     rows, most = layout.questions_of(predicted), int(layout.counts.max())
     keys = (answers.question[rows] * most + label[rows]) * most + layout.positions[predicted]
     cells, member = np.unique(keys, return_inverse=True)
-    counts = np.bincount(member, 1 / layout.sum(terms.chosen)[rows])
+    counts = np.bincount(member, 1 / layout.sum(stats.chosen)[rows])
     options: dict[str, dict[str, None]] = {}
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for number in np.unique(answers.question[rows]).tolist():
@@ -99,10 +101,11 @@ def _confusion(terms: Terms, label: Ints) -> dict[str, Confusion]:
     return {name: Confusion(options=list(options[name]), counts=table) for name, table in tables.items()}
 
 
-def _mistakes(terms: Terms, label: Ints) -> list[Mistake]:
-    answers = terms.answers
-    wrong = np.flatnonzero(terms.predicted & ~terms.right)
-    predicted = answers.layout.argmax(terms.chosen & ~terms.best)
+def _mistakes(stats: PerAnswerStats, label: Ints) -> list[Mistake]:
+    """The wrong answers that had the highest confidence."""
+    answers = stats.answers
+    wrong = np.flatnonzero(stats.predicted & ~stats.right)
+    predicted = answers.layout.argmax(stats.chosen & ~stats.best)
     confidence = answers.probabilities[answers.layout.starts + predicted]
     mistakes = []
     for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]]:

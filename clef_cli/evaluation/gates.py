@@ -38,6 +38,8 @@ class Verdict(TypedDict):
 
 @dataclass(frozen=True)
 class Gate:
+    """A limit on one metric, in one group or in each group of a scope."""
+
     bound: Bound
     groupings: list[str]  # those that the scope may mean; the first that has the group is taken
     group: str
@@ -86,6 +88,7 @@ class Gate:
         raise ClefError(f"there is no {title} {show(self.group)}; the data has {known}.{suggest(self.group, names)}")
 
     def _group_verdict(self, measured: Measurements, name: str, number: int, metric: Metric[Any]) -> Verdict:
+        """The verdict on one group. It fails too if the metric has a companion, `also_gated`, that misses the limit."""
         verdict = self._verdict(measured, name, number, metric)
         if verdict["passed"] and metric.also_gated and self.bound != "max":
             second = self._verdict(measured, name, number, measured.metrics[metric.also_gated])
@@ -95,6 +98,7 @@ class Gate:
         return verdict
 
     def _verdict(self, measured: Measurements, name: str, number: int | None, metric: Metric[Any]) -> Verdict:
+        """Compare one group's value with the limit. `number` is the group's index, or None if it cannot be measured."""
         value = math.nan if number is None else float(measured.values(metric.name)[number])
         if self.bound == "max-regression" and metric.better == "higher":
             value = 0 - value
@@ -116,7 +120,11 @@ class Gate:
 def parse_gates(
     bound: Bound, limits: Limits, metrics: Mapping[str, Metric[Any]] = METRICS, fields: Collection[str] = ()
 ) -> list[Gate]:
-    """`metrics` are those of groups of answers. `fields` are known ones, whose names may then hold a slash."""
+    """Parse and check gates written as [SCOPE:]METRIC=VALUE.
+
+    `metrics` are those that a group of answers may be gated on. `fields` are the known fields, whose names may then
+    hold a slash.
+    """
     keyword = _KEYWORDS[bound]
     if not isinstance(limits, Iterable):
         raise ClefError(f"{option(keyword)} expects gates such as {{'accuracy': 0.9}}, found {show(limits)}.")
@@ -139,6 +147,7 @@ def parse_gates(
 
 
 def find_metric(name: str, metrics: Mapping[str, Metric[Any]], *, of_options: bool) -> Metric[Any]:
+    """Look up a metric by name, or raise an error that lists the ones that apply."""
     known = OPTION_METRICS if of_options else metrics
     if name in known:
         return known[name]
@@ -149,6 +158,7 @@ def find_metric(name: str, metrics: Mapping[str, Metric[Any]], *, of_options: bo
 
 
 def _parse_scope(scope: str, fields: Collection[str]) -> tuple[list[str], str]:
+    """Split a gate's scope, such as type/noul, into the groupings that it may mean and the group's name."""
     if scope == OVERALL.name:
         return [scope], scope
     prefix, slash, group = scope.partition("/")
@@ -165,6 +175,7 @@ def _parse_scope(scope: str, fields: Collection[str]) -> tuple[list[str], str]:
 
 
 def _check_range(bound: Bound, limit: float, metric: str, most: float) -> None:
+    """Refuse a limit outside the metric's range, since such a gate could never fail or never pass."""
     least = -most if bound == "max-regression" else 0
     if not least <= limit <= most:
         span = f"is at least {least:g}" if math.isinf(most) else f"runs from {least:g} to {most:.4g}"
@@ -174,11 +185,13 @@ def _check_range(bound: Bound, limit: float, metric: str, most: float) -> None:
 
 
 def _names(measured: Measurements) -> list[str]:
+    """The groups' names as a scope spells them. An option's is QUESTION/OPTION."""
     names, parents = measured.groups.names, measured.groups.parents
     return names if parents is None else [f"{parent}/{name}" for parent, name in zip(parents, names, strict=True)]
 
 
 def check_unseen_labels(fitted_labels: bool, answers: Answers) -> None:
+    """Refuse to gate on the labels that fitted the calibration."""
     if fitted_labels:
         raise ClefError(
             "these labels fitted the calibration, so a gate on them says nothing about new records. "

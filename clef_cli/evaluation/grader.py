@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict, cast
 import numpy as np
 
 from clef_cli.choices import Join, Missing
-from clef_cli.evaluation.answer_stats import Terms
+from clef_cli.evaluation.answer_stats import PerAnswerStats
 from clef_cli.evaluation.calibrated_answers import calibrated_answers
 from clef_cli.evaluation.details import Details, details
 from clef_cli.evaluation.groupings import (
@@ -27,7 +27,7 @@ from clef_cli.ragged import renumber
 from clef_cli.schema.answers import Answers, Labels
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fitted_labels import are_fitted_labels
-from clef_cli.schema.provenance import mixtures
+from clef_cli.schema.provenance import mixed_parts
 from clef_cli.version import __version__
 
 MAX_BINS = 10_000
@@ -46,7 +46,7 @@ class Settings:
     fields: Sequence[str] = ()  # the user's own, to slice by
 
     def decide(self, answers: Answers) -> Answers:
-        """The answers under any calibration and threshold."""
+        """Apply the calibration and the threshold for abstaining, if there are any."""
         calibrated = answers if self.calibration is None else calibrated_answers(answers, self.calibration)
         return calibrated if self.abstain is None else calibrated.abstaining_below(self.abstain)
 
@@ -93,18 +93,19 @@ class Report(Cautions):
     details: NotRequired[Details]
 
 
-class Grades:
+class RunMeasurements:
     """One run's `Measurements`, by the name of their grouping."""
 
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+    def __init__(self, stats: PerAnswerStats) -> None:
+        self.stats = stats
         self._made: dict[str, Measurements] = {}
 
     def by(self, name: str) -> Measurements:
+        """The measurements over the grouping of this name."""
         if name not in self._made:
-            terms, how = self.terms, grouping(name)
-            basis, groups = (terms.picks, terms.picks.groups) if how is OPTION else (terms, terms.groupings[name])
-            self._made[name] = Measurements(basis, terms.answers, how, groups, metrics_of(how))
+            stats, how = self.stats, grouping(name)
+            basis, groups = (stats.outcomes, stats.outcomes.groups) if how is OPTION else (stats, stats.groupings[name])
+            self._made[name] = Measurements(basis, stats.answers, how, groups, metrics_of(how))
         return self._made[name]
 
 
@@ -122,8 +123,11 @@ class Grader:
         self._unlabelled = None if given is answers else answers.take(np.delete(np.arange(len(answers)), labels.rows))
         self.reported = [*GROUPINGS, *(FIELD_PREFIX + field for field in settings.fields)]
 
-    def measure(self, labelled: Answers) -> Grades:
-        return Grades(Terms(labelled, self.labels.targets, self.groupings, self.settings.bins, self.settings.seed))
+    def measure(self, labelled: Answers) -> RunMeasurements:
+        """Prepare to measure a run, given its labelled answers."""
+        return RunMeasurements(
+            PerAnswerStats(labelled, self.labels.targets, self.groupings, self.settings.bins, self.settings.seed)
+        )
 
     def unlabelled_groups(self, measured: Measurements, metric: Metric[Any]) -> list[str]:
         """The groups that a metric is for, but that cannot be measured, since none of their answers has a label."""
@@ -136,15 +140,16 @@ class Grader:
         # Unlabelled records often have no row among the labels, and so none of its fields.
         return sorted(names - {NO_VALUE, *self.groupings[by.name].names})
 
-    def report(self, grades: Grades, *, with_details: bool = False, with_intervals: bool = False) -> Report:
-        terms = grades.terms
-        report: dict[str, Any] = {"n_questions": len(terms.answers), "skipped": self.labels.skipped}
+    def report(self, grades: RunMeasurements, *, with_details: bool = False, with_intervals: bool = False) -> Report:
+        """A run's metrics in every grouping, as the JSON report has them."""
+        stats = grades.stats
+        report: dict[str, Any] = {"n_questions": len(stats.answers), "skipped": self.labels.skipped}
         for name in self.reported:
             grades.by(name).put_values(report, with_intervals=with_intervals)
-        report |= {"log_loss_floored": int(terms.floored.sum()), **cautions(terms.answers)}
-        report["fitted_labels"] = self._fitted or are_fitted_labels(terms.answers, terms.targets, None)
+        report |= {"log_loss_floored": int(stats.floored.sum()), **cautions(stats.answers)}
+        report["fitted_labels"] = self._fitted or are_fitted_labels(stats.answers, stats.targets, None)
         if with_details:
-            report["details"] = details(terms)
+            report["details"] = details(stats)
         return cast(Report, report)
 
     def signature(self) -> Signature:
@@ -152,15 +157,17 @@ class Grader:
 
 
 def cautions(answers: Answers) -> Cautions:
+    """Count what makes the numbers of a run less trustworthy: cut states, failures, top choices and mixed models."""
     return Cautions(
         truncated=len(renumber(answers.record[answers.truncated])[0]),
         failed=int(answers.failed.sum()),
         top_only=int(answers.top_only.sum()),
-        mixed=mixtures(answers.origins),
+        mixed=mixed_parts(answers.origins),
     )
 
 
 def signature(settings: Settings, runs: Sequence[Answers], grader: Grader | None) -> Signature:
+    """The settings, models and labels behind a report."""
     return Signature(
         version=__version__,
         bins=settings.bins,

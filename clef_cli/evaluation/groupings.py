@@ -27,11 +27,11 @@ class Cells(NamedTuple):
     groups: int
 
     def sum(self, values: NDArray[Any]) -> Doubles:
-        """[N] to [C]."""
+        """Sum the members' values [N] within each cell [C]."""
         return sum_by(self.of, values, len(self.group))
 
     def sum_groups(self, values: NDArray[Any]) -> Doubles:
-        """[C] to [G]."""
+        """Sum the cells' values [C] within each group [G]."""
         return sum_by(self.group, values, self.groups)
 
 
@@ -49,42 +49,42 @@ class Groups:
         return len(self.names)
 
     def sum(self, values: NDArray[Any]) -> Doubles:
-        """[N] to [G]."""
+        """Sum the members' values [N] within each group [G]."""
         return sum_by(self.of, values, len(self))
 
     def max(self, values: Doubles) -> Doubles:
-        """[N] to [G]. NaN for a group in which any value is NaN."""
+        """The largest of the members' values [N] in each group [G]; NaN if any of them is NaN."""
         largest = np.full(len(self), -np.inf)
         np.maximum.at(largest, self.of, values)
         return largest
 
-    def holding(self, kept: Bools) -> Bools:
-        """The groups [G] that have any of some members."""
+    def contains_any(self, kept: Bools) -> Bools:
+        """Which groups [G] contain at least one of the `kept` members [N]."""
         return self.sum(kept) > 0
 
     def split(self, key: Ints, rows: Ints | slice = slice(None)) -> Cells:
-        """The cells of all the members or of some `rows`, given a key for each."""
+        """Split each group further by a key for each member, or for each of the members in `rows`."""
         keys = int(key.max(initial=0)) + 1
         present, of = renumber(self.of[rows] * keys + key)
         return Cells(of, present // keys, present % keys, len(self))
 
     @cached_property
     def by_record(self) -> Cells:
+        """The groups split by record, for statistics that treat the answers of one record as related."""
         return self.split(self.record)
 
 
 def sum_by(group: Ints, values: NDArray[Any], groups: int) -> Doubles:
-    if groups == 1:  # bincount is slow when every value goes to one place
+    """Sum `values` by their `group` number. The result has at least `groups` entries."""
+    if groups == 1:  # NumPy's pairwise sum loses fewer digits than bincount's running one
         return np.array([values.sum(dtype=np.float64)])
     return np.bincount(group, values, groups).astype(np.float64, copy=False)  # it gives integers for no values
 
 
-def stable_order(keys: Ints) -> Ints:
-    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")  # small types sort by radix
-
-
 @dataclass(frozen=True)
 class Grouping:
+    """One way to group answers: how to split them, and where the groups appear in a report and in a gate."""
+
     name: str
     path: tuple[str, ...]  # where a report keeps its groups
     scope: str  # what a gate's scope starts with
@@ -132,17 +132,19 @@ class Groupings:
 
     @property
     def category(self) -> Column:
+        """Each answer's category, as a column."""
         return Column(self.categories.names, self.categories.of_record[self.answers.record])
 
     @cached_property
     def options(self) -> "OptionGroups":
+        """Number the distinct pairs of question id and option, since one id may come with several sets of options."""
         catalog = self.answers.catalog
         (ids, id_of), (options, option_of) = catalog.ids, catalog.options
         keys = Ragged(catalog.option_counts).spread(id_of) * len(options) + option_of
         _, first, place = np.unique(keys, return_index=True, return_inverse=True)
         order = np.argsort(first)  # as the catalog lists them, so that a score's levels are in order
         question, option = np.divmod(keys[first[order]], len(options))
-        return OptionGroups(_pick(ids, question), _pick(options, option), np.argsort(order)[place])
+        return OptionGroups(_names_at(ids, question), _names_at(options, option), np.argsort(order)[place])
 
 
 class OptionGroups(NamedTuple):
@@ -159,7 +161,7 @@ def _overall(source: Groupings) -> Groups:
 
 def _by_type(source: Groupings) -> Groups:
     present, of = renumber(source.answers.catalog.types.astype(np.int64)[source.answers.question])
-    return Groups(_pick(list(TYPES), present), of, source.record)
+    return Groups(_names_at(list(TYPES), present), of, source.record)
 
 
 def _by_category(source: Groupings) -> Groups:
@@ -171,14 +173,15 @@ def _by_category(source: Groupings) -> Groups:
 def _by_question_id(source: Groupings) -> Groups:
     ids, id_of = source.answers.catalog.ids
     present, of = renumber(id_of[source.answers.question])
-    return Groups(_pick(ids, present), of, source.record)
+    return Groups(_names_at(ids, present), of, source.record)
 
 
 def _by_category_and_question(source: Groupings) -> Groups:
+    """The groups CATEGORY/QUESTION. An answer without a category is grouped by its question alone."""
     ids, category = source["question_id"], source.category
     present, of = renumber((category.of + 1) * len(ids) + ids.of)
-    prefixes = _pick(["", *(f"{name}/" for name in category.values)], present // len(ids))
-    questions = _pick(ids.names, present % len(ids))
+    prefixes = _names_at(["", *(f"{name}/" for name in category.values)], present // len(ids))
+    questions = _names_at(ids.names, present % len(ids))
     names = list(map(str.__add__, prefixes, questions))
     if any("/" in name for name in category.values + ids.names):
         _check_distinct(prefixes, questions)
@@ -186,7 +189,7 @@ def _by_category_and_question(source: Groupings) -> Groups:
 
 
 def _by_option(source: Groupings) -> Groups:
-    """These groups have no members yet: which options are predicted depends on the run. See `Picks`."""
+    """These groups have no members yet: which options are predicted depends on the run. See `OptionOutcomes`."""
     nobody = np.zeros(0, np.int64)
     return Groups(source.options.names, nobody, nobody, parents=source.options.questions)
 
@@ -219,22 +222,25 @@ def fields_of(names: list[str]) -> list[str]:
 
 
 def _by_value(column: Column) -> tuple[list[str], Ints]:
+    """The sorted names of the values that occur in a column, and each answer's index among them. Gaps are "(none)"."""
     values = [*column.values, NO_VALUE]
     present, of = renumber(np.where(column.of < 0, values.index(NO_VALUE), column.of))
-    return _sorted(_pick(values, present), of)
+    return _sorted(_names_at(values, present), of)
 
 
 def _sorted(names: list[str], of: Ints) -> tuple[list[str], Ints]:
+    """Sort the groups' names, and renumber the members to match."""
     order = np.array(sorted(range(len(names)), key=names.__getitem__))
-    return _pick(names, order), np.argsort(order, kind="stable")[of]
+    return _names_at(names, order), np.argsort(order, kind="stable")[of]
 
 
-def _pick(names: list[str], places: Ints) -> list[str]:
+def _names_at(names: list[str], places: Ints) -> list[str]:
     picked: list[str] = np.array(names, object)[places].tolist()
     return picked
 
 
 def _check_distinct(prefixes: list[str], questions: list[str]) -> None:
+    """Refuse two pairs of category and question that join to the same name, as a slash in either can cause."""
     described: dict[str, str] = {}
     for prefix, question in zip(prefixes, questions, strict=True):
         this = show(question) + (f" in category {show(prefix[:-1])}" if prefix else "")

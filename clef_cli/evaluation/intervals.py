@@ -32,10 +32,11 @@ class Sample:
     stretch: float = 1  # 2 where the mean is of two halves that each estimate the metric, and their errors add up
 
     def mean(self, groups: Groups) -> Doubles:
+        """The weighted mean in each group [G]."""
         return groups.sum(self.values * self.weights) / groups.sum(self.weights)
 
     def less(self, other: "Sample") -> "Sample | None":
-        """The paired differences; None unless both count the same members."""
+        """This sample minus `other`, member by member; None unless both count the same members."""
         if not np.array_equal(self.weights, other.weights):
             return None
         differences = np.subtract(self.values, other.values, dtype=np.float64)
@@ -43,7 +44,7 @@ class Sample:
 
     @np.errstate(invalid="ignore", divide="ignore")
     def interval(self, groups: Groups, fewest_records: int = 1) -> Doubles:
-        """The two ends [G, 2]; NaN for a group with too few records."""
+        """The 95% interval [G, 2] of the mean in each group; NaN for a group with too few records."""
         span, weights, mean = self.high - self.low or 1, self.weights.astype(np.float64), self.mean(groups)
         residuals = weights * (self.values - mean[groups.of]) / span
         effect = _design_effect(residuals, weights, groups, _PRIOR * (self.high / span) ** 2)
@@ -55,6 +56,7 @@ class Sample:
 
 
 def _records(weights: Doubles, groups: Groups) -> Doubles:
+    """How many records [G] have any weight in each group."""
     return groups.by_record.sum_groups(groups.by_record.sum(weights) > 0)
 
 
@@ -88,7 +90,10 @@ def _end(added: int, share: Doubles, size: Doubles, squares: Doubles, cross: Dou
 
 
 def _beta_quantile(a: Doubles, b: Doubles, chance: float) -> Doubles:
-    """By integrating the density of the log-odds, which is smooth for any a and b. NumPy has no inverse Beta."""
+    """The `chance` quantile of each Beta(a, b) distribution.
+
+    NumPy has no inverse Beta, so this integrates the density of the log-odds, which is smooth for any a and b.
+    """
     pairs, place = np.unique(a.astype(np.float32) + 1j * b.astype(np.float32), return_inverse=True)
     quantiles = np.empty(len(pairs))
     for start in range(0, len(pairs), _QUANTILES_AT_ONCE):

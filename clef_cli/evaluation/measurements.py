@@ -38,9 +38,10 @@ class Metric(Generic[Basis]):
     also_gated: str | None = None  # another metric that must meet the same limit for a gate to pass
 
 
-def counting(
+def count_metric(
     name: str, better: Literal["higher", "lower"], measure: Callable[[Basis, Groups], Doubles | None], **more: Any
 ) -> Metric[Basis]:
+    """A metric whose value is a count, so it has no upper limit and is shown as a whole number."""
     return Metric(name, better, measure, most=math.inf, is_count=True, **more)
 
 
@@ -66,6 +67,9 @@ class Measurements:
 
     @np.errstate(invalid="ignore", divide="ignore")
     def sample(self, name: str) -> Sample | None:
+        """The per-answer values that a metric is the mean of, from which its interval comes; None if it has no
+        interval.
+        """
         metric = self.metrics[name]
         measured = None if metric.no_interval or not self._fits(metric) else metric.measure(self.basis, self.groups)
         return measured if isinstance(measured, Sample) else None
@@ -73,20 +77,22 @@ class Measurements:
     def applies(self, name: str) -> Bools:
         """The groups [G] that have questions of the type that a metric is for."""
         metric = self.metrics[name]
-        return self.groups.holding(self._of_type(metric)) & self._fits(metric)
+        return self.groups.contains_any(self._of_type(metric)) & self._fits(metric)
 
     def lacks_probabilities(self, name: str) -> Bools:
         """The groups [G] in which a metric would need more than the top choice that some answer gives."""
         metric, top_only = self.metrics[name], self.answers.top_only
         if not top_only.any() or not metric.needs_probabilities:
             return np.zeros(len(self.groups), bool)
-        return self.groups.holding(top_only & self._of_type(metric))
+        return self.groups.contains_any(top_only & self._of_type(metric))
 
     def reported(self, *, with_intervals: bool = False) -> list[str]:
+        """The names of the metrics that appear in a report."""
         wanted = ("always", "with intervals") if with_intervals else ("always",)
         return [name for name, metric in self.metrics.items() if metric.reported in wanted]
 
     def put_values(self, report: dict[str, Any], *, with_intervals: bool = False) -> None:
+        """Write every group's defined metrics into `report`, under this grouping's key."""
         columns = []
         for name in self.reported(with_intervals=with_intervals):
             defined = ~np.isnan(values := self.values(name))
@@ -94,6 +100,7 @@ class Measurements:
         self._put(report, columns)
 
     def put_intervals(self, report: dict[str, Any]) -> None:
+        """Write every group's 95% intervals into `report`, under this grouping's key."""
         columns = []
         for name in self.reported():
             defined = ~np.isnan(self.values(name))
@@ -104,6 +111,10 @@ class Measurements:
         self._put(report, columns)
 
     def _put(self, report: dict[str, Any], columns: Iterable[tuple[str, Bools, Any]]) -> None:
+        """Turn columns into a dict for each group, and store those.
+
+        A column is a metric's name, the groups in which it is defined, and its values there.
+        """
         entries: list[dict[str, Any]] = [{} for _ in range(len(self.groups))]
         for name, defined, values in columns:
             for entry, value in zip(compress(entries, defined.tobytes()), values.tolist(), strict=False):
@@ -111,6 +122,7 @@ class Measurements:
         self.grouping.put(report, self.groups, entries)
 
     def _compute(self, metric: Metric[Any]) -> Doubles:
+        """A metric in each group [G], with NaN where it cannot be measured."""
         measured = metric.measure(self.basis, self.groups) if self._fits(metric) else None
         if measured is None:
             return np.full(len(self.groups), np.nan)
@@ -118,7 +130,12 @@ class Measurements:
         return np.where(self.lacks_probabilities(metric.name), np.nan, values)
 
     def _fits(self, metric: Metric[Any]) -> bool:
+        """Whether a metric can be measured over this grouping.
+
+        One that is per question cannot, if groups mix questions.
+        """
         return self.grouping.one_question or not metric.per_question
 
     def _of_type(self, metric: Metric[Any]) -> Bools:
+        """The answers [N] whose question type a metric is for."""
         return self.answers.of_type(metric.only_type) if metric.only_type else np.ones(len(self.groups.of), bool)

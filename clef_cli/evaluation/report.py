@@ -8,9 +8,9 @@ import numpy as np
 
 from clef_cli.errors import at
 from clef_cli.evaluation.answer_rows import answer_columns, asked_columns, graded_columns, write_rows
-from clef_cli.evaluation.answer_stats import Terms, option_names
+from clef_cli.evaluation.answer_stats import PerAnswerStats, option_names
 from clef_cli.evaluation.gates import Gate, Verdict, check_stored_abstentions, check_unseen_labels
-from clef_cli.evaluation.grader import Grader, Grades, Report, Signature
+from clef_cli.evaluation.grader import Grader, Report, RunMeasurements, Signature
 from clef_cli.evaluation.groupings import sum_by
 from clef_cli.evaluation.measurements import Metric
 from clef_cli.files.sources import Source
@@ -22,18 +22,22 @@ from clef_cli.schema.provenance import check_one_model
 
 
 def random_guess(answers: Answers) -> Answers:
+    """The baseline that gives every option the same probability."""
     return _guessing(answers, np.ones(answers.layout.size))
 
 
 def commonest_label(answers: Answers, best: Bools) -> Answers:
-    """How often each option [O] is the label of the same question, so the commonest one is always on top."""
+    """The baseline that gives each option its share of the question's labels.
+
+    `best` [O] marks each label's top options.
+    """
     catalog = Ragged(answers.catalog.option_counts)
     options = catalog.options_of(answers.question)
     return _guessing(answers, sum_by(options, best, catalog.size)[options])
 
 
 def average_answer(answers: Answers, categories: Categories, train: Source, reading: ReadSettings) -> Answers:
-    """The mean training target of the same category, question and options; uniform where there is none."""
+    """The baseline that gives the mean training target of the same category and question, or else is uniform."""
     sums = training_sums(answers.catalog, train, reading)
     names, size = [*categories.names, None], len(answers.catalog.questions)
     keys, member = np.unique(categories.of_record[answers.record] * size + answers.question, return_inverse=True)
@@ -87,6 +91,7 @@ def evaluation(
     with_details: bool,
     rows: Path | None,
 ) -> Evaluation:
+    """Measure one run, check its gates, and add what else was asked for: baselines, intervals and a file of rows."""
     grades = grader.measure(grader.labelled)
     report = grader.report(grades, with_details=with_details, with_intervals=intervals)
     if gates:
@@ -105,23 +110,25 @@ def evaluation(
             grades.by(name).put_intervals(result["intervals"])
     result |= {"ledger": grader.labelled.ledger, "signature": grader.signature(), "gates": verdicts}
     if rows:
-        _write_rows(rows, grades.terms)
+        _write_rows(rows, grades.stats)
     return cast(Evaluation, result | {"passed": all(verdict["passed"] for verdict in verdicts)})
 
 
 def no_interval(metrics: Iterable[Metric[Any]]) -> dict[str, str]:
+    """For each metric that has no interval, the reason."""
     return {metric.name: metric.no_interval for metric in metrics if metric.no_interval}
 
 
-def _write_rows(path: Path, terms: Terms) -> None:
-    answers = terms.answers
-    asked = asked_columns(terms.groupings) | {"label": option_names(answers, terms.best)}
-    write_rows(path, asked | answer_columns(answers) | graded_columns(terms), answers)
+def _write_rows(path: Path, stats: PerAnswerStats) -> None:
+    answers = stats.answers
+    asked = asked_columns(stats.groupings) | {"label": option_names(answers, stats.best)}
+    write_rows(path, asked | answer_columns(answers) | graded_columns(stats), answers)
 
 
-def _baselines(grader: Grader, grades: Grades, train: Source | None) -> dict[str, Report]:
+def _baselines(grader: Grader, grades: RunMeasurements, train: Source | None) -> dict[str, Report]:
+    """A report for each baseline, on the same labels."""
     answers = grader.labelled
-    guesses = {"random guess": random_guess(answers), "commonest label": commonest_label(answers, grades.terms.best)}
+    guesses = {"random guess": random_guess(answers), "commonest label": commonest_label(answers, grades.stats.best)}
     if train is not None:
         guesses["average answer"] = average_answer(answers, grader.labels.categories, train, grader.settings.reading)
     return {name: grader.report(grader.measure(guess)) for name, guess in guesses.items()}

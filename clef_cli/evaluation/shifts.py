@@ -6,10 +6,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from clef_cli.evaluation.answer_rows import known
+from clef_cli.evaluation.answer_rows import values_or_none
 from clef_cli.evaluation.answer_stats import chosen_options, option_names
-from clef_cli.evaluation.groupings import Groupings, Groups, grouping, stable_order
-from clef_cli.evaluation.measurements import Group, Measurements, Metric, by_name, counting
+from clef_cli.evaluation.groupings import Groupings, Groups, grouping
+from clef_cli.evaluation.measurements import Group, Measurements, Metric, by_name, count_metric
 from clef_cli.ragged import Bools, Doubles
 from clef_cli.schema.answers import LOG_FLOOR, TIE, Answers
 from clef_cli.schema.hashes import TEXT_PREFIX
@@ -43,6 +43,7 @@ class Shifts:
         self.tokens_differ = self.tokens_known & (was != now)
 
     def by(self, name: str) -> Measurements:
+        """The measurements of the shifts, over the grouping of this name."""
         either = self.base.top_only | self.new.top_only
         answers = replace(self.base, top_only=either)
         return Measurements(self, answers, grouping(name), self.groupings[name], SHIFT_METRICS)
@@ -56,6 +57,7 @@ def margins(answers: Answers) -> Doubles:
 
 
 def _reaches(answers: Answers, threshold: float) -> Bools:
+    """The answers [N] whose confidence reaches the threshold."""
     return (answers.confidence >= threshold) & ~answers.failed
 
 
@@ -77,13 +79,13 @@ def token_mismatches(shifts: Shifts, groups: Groups) -> Doubles:
     rows = np.flatnonzero(shifts.tokens_differ)
     records = groups.split(groups.record[rows], rows)
     found = records.sum_groups(np.ones(len(records.group)))
-    unknown = groups.holding(shifts.paired & ~shifts.tokens_known) | ~groups.holding(shifts.tokens_known)
+    unknown = groups.contains_any(shifts.paired & ~shifts.tokens_known) | ~groups.contains_any(shifts.tokens_known)
     return np.where((found == 0) & unknown, np.nan, found)
 
 
 def confident_flips(shifts: Shifts, groups: Groups) -> Doubles:
     """Flips where the base's margin was above the given one. Its top choice alone gives no margin."""
-    unknown = groups.holding(shifts.base.top_only)
+    unknown = groups.contains_any(shifts.base.top_only)
     return np.where(unknown, np.nan, groups.sum(shifts.flipped & shifts.confident))
 
 
@@ -91,30 +93,35 @@ def p99_shift(shifts: Shifts, groups: Groups) -> Doubles:
     """The 99th percentile, interpolated between its two neighbours as `numpy.quantile` does."""
     rows = np.flatnonzero(shifts.paired)
     rows = rows[np.argsort(shifts.shift[rows])]
-    ranked, sizes = shifts.shift[rows[stable_order(groups.of[rows])]], groups.sum(shifts.paired)
+    ranked, sizes = shifts.shift[rows[np.argsort(groups.of[rows], kind="stable")]], groups.sum(shifts.paired)
     places = np.cumsum(sizes) - sizes + 0.99 * (sizes - 1)
     found = np.interp(places, np.arange(len(ranked) + 1), np.append(ranked, 0))
     return np.where(sizes > 0, found, np.nan)
 
 
 def _mean(shifts: Shifts, groups: Groups, values: Doubles) -> Doubles:
+    """The mean of `values` in each group, over the answers that both runs gave."""
     return groups.sum(values * shifts.paired) / groups.sum(shifts.paired)
 
 
 def _max(shifts: Shifts, groups: Groups, values: Doubles) -> Doubles:
-    return np.where(groups.holding(shifts.paired), groups.max(np.where(shifts.paired, values, 0)), np.nan)
+    """The largest of `values` in each group, over the answers that both runs gave."""
+    return np.where(groups.contains_any(shifts.paired), groups.max(np.where(shifts.paired, values, 0)), np.nan)
 
 
 def _count(groups: Groups, kept: Bools | None) -> Doubles | None:
+    """How many `kept` answers each group has; None if that was not measured."""
     return None if kept is None else groups.sum(kept)
 
 
 SHIFT_METRICS: dict[str, Metric[Shifts]] = by_name(
-    counting("n", "higher", lambda _, groups: groups.sum(np.ones(len(groups.of)))),
-    counting("token_mismatches", "lower", token_mismatches, defined="where both runs give usage.input_tokens"),
-    counting("confident_flips", "lower", confident_flips, defined="where the base gives every option's probability"),
+    count_metric("n", "higher", lambda _, groups: groups.sum(np.ones(len(groups.of)))),
+    count_metric("token_mismatches", "lower", token_mismatches, defined="where both runs give usage.input_tokens"),
+    count_metric(
+        "confident_flips", "lower", confident_flips, defined="where the base gives every option's probability"
+    ),
     # Answers whose predicted option changed.
-    counting("flips", "lower", lambda shifts, groups: groups.sum(shifts.flipped)),
+    count_metric("flips", "lower", lambda shifts, groups: groups.sum(shifts.flipped)),
     Metric("flip_rate", "lower", lambda shifts, groups: groups.sum(shifts.flipped) / np.bincount(groups.of)),
     Metric(
         "mean_kl",
@@ -135,9 +142,11 @@ SHIFT_METRICS: dict[str, Metric[Shifts]] = by_name(
         defined="where both runs have every logit",
     ),
     # Answers that moved to the other side of the threshold.
-    counting("crossings", "lower", lambda shifts, groups: _count(groups, shifts.crossed), defined="with a threshold"),
+    count_metric(
+        "crossings", "lower", lambda shifts, groups: _count(groups, shifts.crossed), defined="with a threshold"
+    ),
     # Answers that only one of the runs abstains from.
-    counting(
+    count_metric(
         "abstention_flips",
         "lower",
         lambda shifts, groups: _count(groups, shifts.abstention_changed),
@@ -184,6 +193,7 @@ class Findings(TypedDict):
 
 
 def findings(shifts: Shifts, overall: Group) -> Findings:
+    """The records and questions behind a comparison's numbers."""
     return Findings(
         mismatched=_mismatched(shifts),
         reworded=_reworded(shifts),
@@ -195,6 +205,7 @@ def findings(shifts: Shifts, overall: Group) -> Findings:
 
 
 def _mismatched(shifts: Shifts) -> list[TokenMismatch]:
+    """The records for which the two runs read different numbers of tokens."""
     rows = np.flatnonzero(shifts.tokens_differ)
     records, first = np.unique(shifts.base.record[rows], return_index=True)
     columns = zip(records.tolist(), *(tokens[rows[first]].tolist() for tokens in shifts.tokens), strict=True)
@@ -202,11 +213,13 @@ def _mismatched(shifts: Shifts) -> list[TokenMismatch]:
 
 
 def _reworded(shifts: Shifts) -> list[str]:
+    """The ids of the questions whose wording differs between the runs."""
     rows = _differing_hashes(shifts, "question_hash")
     return sorted({shifts.base.identify(row)[1].id for row in rows})
 
 
 def _other_texts(shifts: Shifts) -> list[str]:
+    """The ids of the records whose state differs between the runs."""
     rows = _differing_hashes(shifts, "state_hash", TEXT_PREFIX)
     return list(dict.fromkeys(shifts.base.identify(row)[0] for row in rows))
 
@@ -221,6 +234,7 @@ def _differing_hashes(shifts: Shifts, name: str, prefix: str = "") -> list[int]:
 
 
 def _maxima(shifts: Shifts, overall: Group) -> dict[str, AnswerId]:
+    """The answers at which `max_shift` and `max_logit_shift` occur."""
     places = {}
     for metric, values in (("max_shift", shifts.shift), ("max_logit_shift", shifts.logit_shift)):
         if metric in overall:
@@ -230,6 +244,7 @@ def _maxima(shifts: Shifts, overall: Group) -> dict[str, AnswerId]:
 
 
 def _bands(shifts: Shifts) -> list[Band]:
+    """The flip rate in each band of the base's confidence."""
     rows = ~shifts.base.failed
     band = np.searchsorted(_BAND_EDGES[1:-1], shifts.base.confidence[rows] + TIE)
     sizes, flips = np.bincount(band).tolist(), np.bincount(band, shifts.flipped[rows]).tolist()
@@ -241,6 +256,7 @@ def _bands(shifts: Shifts) -> list[Band]:
 
 
 def _flips(shifts: Shifts) -> list[Flip]:
+    """The answers whose prediction changed, with the base's largest margin first."""
     rows = np.flatnonzero(shifts.flipped)
     if not len(rows):
         return []
@@ -248,7 +264,7 @@ def _flips(shifts: Shifts) -> list[Flip]:
     columns = zip(
         map(base.identify, range(len(rows))),
         *(option_names(run, chosen_options(run)) for run in runs),
-        *(known(margins(run), ~run.failed & ~run.top_only) for run in runs),
+        *(values_or_none(margins(run), ~run.failed & ~run.top_only) for run in runs),
         strict=True,
     )
     flips = [

@@ -74,13 +74,14 @@ class ClefBackbone:
         )
 
     def prepare(self, request: Request) -> tuple[Prompt, int]:
+        """A request's prompt, and its number of tokens."""
         prompt = build_prompt(request, self._tokenise, self.max_length)
-        if (highest := max(prompt.input_ids)) >= len(self._model.table):
+        if (highest := max(prompt.input_ids)) >= len(self._model.lm_head_weight):
             raise ClefError(f"the tokenizer gives the id {highest}, which the backbone lacks. Is it this backbone's?")
         return prompt, len(prompt.input_ids)
 
     def run(self, prompts: Sequence[Prompt]) -> list[Encoded]:
-        """Padding goes at the end, where a causal model's earlier tokens cannot see it."""
+        """Run a batch of prompts. Padding goes at the end, where a causal model's earlier tokens cannot see it."""
         with running():
             ids = [torch.tensor(prompt.input_ids) for prompt in prompts]
             mask = [torch.ones_like(one) for one in ids]
@@ -97,6 +98,6 @@ class ClefBackbone:
             ]
 
     def _mean_rows(self, option_tokens: tuple[tuple[int, ...], ...]) -> NDArray[Any]:
-        """Each option's mean row of the table: [O, H]."""
-        means = [self._model.table[list(ids)].cpu().double().mean(0) for ids in option_tokens]
+        """Each option's mean row of the lm_head: [O, H]."""
+        means = [self._model.lm_head_weight[list(ids)].cpu().double().mean(0) for ids in option_tokens]
         return torch.stack(means).float().numpy()

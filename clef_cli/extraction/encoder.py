@@ -14,7 +14,7 @@ from clef_cli.files.sources import Fields
 from clef_cli.jobs.job import digest
 from clef_cli.schema.fields import record_place
 
-Record = dict[str, Any]
+RecordFields = dict[str, Any]
 
 _ENCODED_FIELDS = ("hidden", "lexical", "input_ids", "questions", "usage", "truncated")
 # Reading further ahead finds more prompts of like length, but all their states are held until they are in order.
@@ -37,17 +37,18 @@ class Encoder:
     def __init__(self, reader: RequestReader, backbone: Backbone[Any], store: Dtype | None) -> None:
         self._reader, self._backbone = reader, backbone
         self._batch_tokens = backbone.batch_tokens
-        made = backbone.provenance
+        provenance = backbone.provenance
         self.settings: Mapping[str, Any] = {
-            "the backbone": made.backbone,
-            "the adapter": made.adapter,
-            "the tokenizer": made.tokenizer,
-            "dtype": made.dtype,
+            "the backbone": provenance.backbone,
+            "the adapter": provenance.adapter,
+            "the tokenizer": provenance.tokenizer,
+            "dtype": provenance.dtype,
             "store": store,
             "max_length": backbone.max_length,
         }
 
-    def __call__(self, rows: Iterator[Row]) -> Iterator[tuple[Row, Record | ClefError]]:
+    def __call__(self, rows: Iterator[Row]) -> Iterator[tuple[Row, RecordFields | ClefError]]:
+        """Read ahead a window of requests, so that prompts of similar length can share a batch."""
         window: list[_Pending] = []
         tokens = 0
         for row in rows:
@@ -73,11 +74,12 @@ class Encoder:
         questions = [(asked.question, asked.instructions, asked.descriptions) for asked in request.questions]
         return digest(json.dumps([request.id, request.state, questions]).encode())
 
-    def refresh(self, row: Row, record: Fields) -> Record:
+    def refresh(self, row: Row, record: Fields) -> RecordFields:
         """An earlier record with the row's `key`, brought up to date with its labels and columns."""
         return self._record(self._reader.read(row), record)
 
     def _prepare(self, row: Row) -> _Pending | ClefError:
+        """Read a row's request and build its prompt, or give the error that prevents it."""
         try:
             request = self._reader.read(row)
         except ClefError as error:
@@ -87,8 +89,9 @@ class Encoder:
         except ClefError as error:
             return error.at(*record_place(row, request.id))
 
-    def _encode(self, window: list[_Pending]) -> Iterator[tuple[Row, Record | ClefError]]:
-        results: dict[int, Record | ClefError] = {}
+    def _encode(self, window: list[_Pending]) -> Iterator[tuple[Row, RecordFields | ClefError]]:
+        """Run a window of prompts in batches of similar length, and give the results in input order."""
+        results: dict[int, RecordFields | ClefError] = {}
         waiting = sorted(window, key=lambda pending: -pending.tokens)  # the longest first, to meet a limit early
         while waiting:
             size = self._batch_size(waiting)
@@ -102,13 +105,19 @@ class Encoder:
         return ((pending.row, results.pop(pending.row.number)) for pending in window)
 
     def _batch_size(self, waiting: list[_Pending]) -> int:
-        """How many fit the budget once padded to the first one's length, with no more padding than tokens."""
+        """How many of the `waiting` prompts, longest first, go in the next batch.
+
+        They must fit the budget once padded to the first one's length, and none may be more padding than tokens.
+        """
         longest = waiting[0].tokens
         fitting = waiting[: max(1, self._batch_tokens // longest)]
         return sum(2 * pending.tokens >= longest for pending in fitting)
 
     def _run(self, batch: list[_Pending]) -> list[Encoded | ClefError]:
-        """A batch that fails is run in halves, which finds the prompt at fault or a size that fits in memory."""
+        """Run a batch.
+
+        One that fails is run in halves, which finds the prompt at fault or a size that fits in memory.
+        """
         try:
             return [*self._backbone.run([pending.prompt for pending in batch])]
         except MemoryError:
@@ -122,7 +131,8 @@ class Encoder:
         half = len(batch) // 2  # outside `except`, whose traceback would keep the failed batch's memory
         return self._run(batch[:half]) + self._run(batch[half:])
 
-    def _record(self, request: Request, encoded: Fields) -> Record:
+    def _record(self, request: Request, encoded: Fields) -> RecordFields:
+        """Join what the backbone gave with the request's id, hashes and labels, as a record's fields."""
         found = {name: encoded.get(name) for name in _ENCODED_FIELDS}
         present = {name: value for name, value in found.items() if value is not None and value is not False}
         pairs = zip(encoded["questions"], request.questions, strict=True)

@@ -22,12 +22,16 @@ _HIDDEN_FILE = re.compile(r"[0-9]{6,}-[0-9a-f]{16}\.npy(\.[0-9a-f]{8}\.partial)?
 
 
 def records_file(folder: Path, shard: Shard | None) -> Path:
+    """The file of records in an output folder. Each shard has its own."""
     return folder / ("records.jsonl" if shard is None else f"records.{shard.number}-of-{shard.of}.jsonl")
 
 
 class Extractor(Job):
-    """Array files are named by row number and content, never by id. So an id cannot choose where they go, and
-    the files of records that are being replaced stay sound until the new ones are complete."""
+    """The job behind `extract`.
+
+    Array files are named by row number and content, never by id. So an id cannot choose where they go, and the files of
+    records that are being replaced stay sound until the new ones are complete.
+    """
 
     kept_journal = ".manifest"
     start_over = "overwrite"
@@ -77,6 +81,7 @@ class Extractor(Job):
                 path.unlink()
 
     def _save(self, prefix: str, array: NDArray[Any]) -> str:
+        """Save an array under a name made from its content, and return that path within the folder."""
         content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
         content.update(array.view(np.uint8).data)
         name = f"{prefix}{content.hexdigest()[:16]}.npy"
@@ -90,6 +95,7 @@ class Extractor(Job):
 
 
 def _holds(path: Path, array: NDArray[Any]) -> bool:
+    """Whether a file already holds exactly this array."""
     if not path.is_file():
         return False
     expected = io.BytesIO()

@@ -17,7 +17,7 @@ from clef_cli.errors import ClefError, at, count, option, show, show_all
 from clef_cli.extraction import devices
 from clef_cli.extraction.backbone import BackboneFiles
 from clef_cli.extraction.libraries import loading
-from clef_cli.extraction.upcast import Widening, cpu_is_fast_in, restore_float32_weights, widen_small_weights
+from clef_cli.extraction.upcast import Upcasting, cpu_is_fast_in, restore_float32_weights, upcast_small_weights
 from clef_cli.files.tensors import FLOAT_DTYPES
 
 # The modules for images, audio and speech, which a text request never reaches.
@@ -27,7 +27,10 @@ OMNI, QWEN4 = "qwen3_omni_moe", "qwen4_moe"
 
 
 def check_quantisation(path: Path) -> bool:
-    """Whether the backbone is quantised. transformers would take an unknown method's integers for the weights."""
+    """Whether the backbone is quantised.
+
+    One that transformers would misread, taking integers for weights, is refused.
+    """
     folder = LocalFolder(path)
     method = backbone_quantisation(folder)
     if method is None:
@@ -61,6 +64,7 @@ def check_loading(report: Mapping[str, Any]) -> None:
 
 
 def _reads_text(name: str) -> bool:
+    """Whether a tensor is used for text, and not only for images or audio."""
     return _OTHER_MEDIA.isdisjoint(name.split("."))
 
 
@@ -69,7 +73,7 @@ class LanguageModel:
 
     Attributes:
         dtype: What it computes in.
-        table: The lm_head's weight, [vocabulary, H].
+        lm_head_weight: The lm_head's weight, [vocabulary, H].
     """
 
     def __init__(self, files: BackboneFiles, device: torch.device, dtype: Dtype | None) -> None:
@@ -84,17 +88,17 @@ class LanguageModel:
         self._device = self._text_model.get_input_embeddings().weight.device
         self._computing: AbstractContextManager[object] = nullcontext()
         if dtype is None and device.type == "cpu" and not quantised and not cpu_is_fast_in(self.dtype):
-            widen_small_weights(self._text_model)
+            upcast_small_weights(self._text_model)
             restore_float32_weights(model, tensors_on_disk(LocalFolder(files.weights)) or {})
-            self._computing, self.dtype = Widening(), torch.float32
+            self._computing, self.dtype = Upcasting(), torch.float32
         if files.adapter is not None:
             with loading(f"the adapter in {files.adapter}"):
                 from clef_cli.extraction.adapters import apply_adapter, merge_adapter  # peft is slow to import
 
                 apply_adapter(model, files.adapter)
                 merge_adapter(_lm_head(model))
-        self.table: torch.Tensor = _lm_head(model).weight.detach()
-        if self.table.element_size() == 1 or not self.table.is_floating_point():
+        self.lm_head_weight: torch.Tensor = _lm_head(model).weight.detach()
+        if self.lm_head_weight.element_size() == 1 or not self.lm_head_weight.is_floating_point():
             raise ClefError("its lm_head is quantised, and the head needs its rows as they were.", files.name)
 
     def __call__(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
@@ -106,6 +110,7 @@ class LanguageModel:
 
 
 def _read_config(folder: Path) -> Any:
+    """Load a backbone's config, without any code or kernels that it names."""
     given, _ = transformers.PreTrainedConfig.get_config_dict(folder)
     if given.get("model_type") not in transformers.CONFIG_MAPPING and "auto_map" not in given:
         raise ClefError(
@@ -131,7 +136,10 @@ def _model_class(config: Any) -> Any:
 
 
 def _placement(config: Any, device: torch.device, dtype: Dtype | None) -> Any:
-    """Weights go straight to their devices: a copy on the CPU may not fit, and would keep the CPU's slow kernels."""
+    """The device map to load with; None on the CPU.
+
+    Weights go straight to their devices: a copy on the CPU may not fit, and would keep the CPU's slow kernels.
+    """
     if device.type == "cpu":
         return None
     with torch.device("meta"):
@@ -140,6 +148,7 @@ def _placement(config: Any, device: torch.device, dtype: Dtype | None) -> Any:
 
 
 def _load(folder: Path, config: Any, device: torch.device, dtype: Dtype | None) -> Any:
+    """Load the weights, and refuse a model that is incomplete or that did not fit on the devices."""
     model, report = _model_class(config).from_pretrained(
         folder,
         config=config,
@@ -162,6 +171,7 @@ def _thinker(model: Any) -> Any:
 
 
 def _text_model(model: Any) -> Any:
+    """The stack of layers that gives the hidden states, without any lm_head or towers for other media."""
     thinker = _thinker(model)
     base = getattr(thinker, "model", thinker.base_model)
     return getattr(base, "language_model", base)

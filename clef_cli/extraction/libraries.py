@@ -72,7 +72,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 @contextmanager
 def _without_hub_kernels() -> Iterator[None]:
-    """With the `kernels` package installed, transformers and bitsandbytes download code and run it.
+    """Keep transformers and bitsandbytes from downloading code and running it, as they do if `kernels` is installed.
 
     transformers' switch covers the layers that it would replace. Everything else goes through a `get_kernel`.
     """
@@ -86,6 +86,7 @@ def _without_hub_kernels() -> Iterator[None]:
 
 
 def _set_switch(value: str | None) -> None:
+    """Set or unset the environment variable that lets transformers use kernels from the hub."""
     os.environ.pop(_KERNELS_SWITCH, None)
     if value is not None:
         os.environ[_KERNELS_SWITCH] = value
@@ -97,7 +98,10 @@ def _refuse_kernel(kernel_name: str, *_: object, **__: object) -> NoReturn:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The warnings that matter, such as of unused tensors, are errors of clef's own."""
+    """Silence the libraries' warnings and progress bars.
+
+    Those that matter, such as of unused tensors, are errors in clef.
+    """
     with ExitStack() as restore:
         restore.enter_context(warnings.catch_warnings(action="ignore"))
         restore.callback(logging.disable, logging.root.manager.disable)

@@ -5,7 +5,7 @@ from typing import Any
 
 from clef_cli.checkpoint import compact_config
 from clef_cli.checkpoint.backbone_files import BACKBONE_CONFIG, TOKENIZER_FILES, download_backbone
-from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, MERGE_NOTE, TRAIN_CONFIG, Parts, is_merged_into
+from clef_cli.checkpoint.fine_tunes import ADAPTER_CONFIG, MERGE_NOTE, TRAIN_CONFIG, ModelLayout, is_merged_into
 from clef_cli.checkpoint.folders import Folder, read_config, resolve
 from clef_cli.checkpoint.locate import Checkpoint, has_head, locate
 from clef_cli.errors import ClefError, option, require_extra
@@ -39,7 +39,7 @@ def open_backbone(
 
 def _find(
     model: PathLike | None, backbone: PathLike | None, config: PathLike | None
-) -> tuple[Checkpoint | None, Parts]:
+) -> tuple[Checkpoint | None, ModelLayout]:
     """The head that the states are for, if there is one, and the model's other parts."""
     if model is not None and backbone is not None:
         checkpoint = locate(model, config, backbone)  # the model is given only for its head, so it must have one
@@ -49,14 +49,17 @@ def _find(
     if (model is not None and file is not None) or has_head(folder):
         checkpoint = locate(location, config)
         return checkpoint, checkpoint.parts
-    return None, Parts(folder)
+    return None, ModelLayout(folder)
 
 
-def _with_adapter(parts: Parts) -> Parts:
-    """The parts to run. The `backbone` that the user gave may be a fine-tune itself."""
+def _with_adapter(parts: ModelLayout) -> ModelLayout:
+    """The model whose adapter and backbone are to be run.
+
+    The `backbone` that the user gave may be a fine-tune itself, which is refused if that would apply two adapters.
+    """
     if parts.given_backbone is None:
         return parts
-    given = Parts(parts.backbone)
+    given = ModelLayout(parts.backbone)
     if not parts.has_adapter:
         return given if given.has_adapter else parts
     merged = read_config(given.folder, MERGE_NOTE).get("train_config") == read_config(parts.folder, TRAIN_CONFIG)
@@ -65,27 +68,30 @@ def _with_adapter(parts: Parts) -> Parts:
     return parts
 
 
-def _already_tuned(parts: Parts, backbone: Folder) -> ClefError:
+def _already_tuned(parts: ModelLayout, backbone: Folder) -> ClefError:
+    """The error for an adapter on top of a backbone that is already fine-tuned."""
     return ClefError(
         f"{parts.folder} has an adapter, and {backbone} is a fine-tune already. "
         f"Pass one of them as {option('model')}, and at most its base as {option('backbone')}."
     )
 
 
-def _is_merge_of(parts: Parts, adapter: Path) -> bool:
+def _is_merge_of(parts: ModelLayout, adapter: Path) -> bool:
     """Whether the backbone that the user gave is the fine-tune's own base with its adapter merged in."""
     try:
-        return is_merged_into(parts.backbone, adapter, Parts(parts.folder).backbone)
+        return is_merged_into(parts.backbone, adapter, ModelLayout(parts.folder).backbone)
     except ClefError:  # the named base is not at hand, which is the usual reason for giving a backbone
         return False
 
 
 def _is_in_4_bits(backbone: Folder) -> bool:
+    """Whether a backbone is saved in 4 bits by bitsandbytes."""
     quantisation = read_config(backbone, BACKBONE_CONFIG).get("quantization_config")
     return isinstance(quantisation, dict) and quantisation.get("load_in_4bit") is True
 
 
-def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> BackboneFiles:
+def _clef_files(parts: ModelLayout, head: str | None, hidden_size: int | None) -> BackboneFiles:
+    """Check that the backbone is the right one for the model's adapter, and download the files needed to run it."""
     base = parts.backbone
     if base.get(BACKBONE_CONFIG) is None:
         raise base.lacks(
@@ -109,7 +115,7 @@ def _clef_files(parts: Parts, head: str | None, hidden_size: int | None) -> Back
 
 
 def _hidden_size(checkpoint: Checkpoint) -> int | None:
-    """None for a head whose config is nowhere to be found. Only scoring needs one."""
+    """The width that the head reads. None if its config cannot be found, since only scoring needs one."""
     try:
         return checkpoint.architecture().hidden_size
     except ClefError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clef_cli.errors import ClefError, option, show
-from clef_cli.extraction.requests import Asked, Request
+from clef_cli.extraction.requests import Request, RequestQuestion
 from clef_cli.schema.questions import Question
 
 Span = tuple[int, int]
@@ -25,7 +25,7 @@ _NOUL_DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedQuestion:
     """A question, and the hidden rows that stand for it."""
 
     question: Question
@@ -34,6 +34,7 @@ class Placed:
     levels: tuple[str, ...]  # a score's texts, for the prediction's legend and for labels
 
     def to_json(self, offset: int = 0) -> dict[str, Any]:
+        """The question as a record holds it, with its spans moved by `offset` tokens."""
         return {
             "question_id": self.question.id,
             "question_type": self.question.type,
@@ -52,7 +53,10 @@ class Prompt:
 
 
 def build_prompt(request: Request, tokenise: Tokenise, max_length: int) -> Prompt:
-    """The state is cut at its end so that all fits in `max_length`; the schema never is."""
+    """Tokenise a request's prompt.
+
+    The state is cut at its end so that all fits in `max_length`; the questions never are.
+    """
     schema = _Schema(tokenise)
     placed = [schema.add_field(number, asked) for number, asked in enumerate(request.questions, 1)]
     opening, closing, state = tokenise(_OPENING), tokenise(_CLOSING), tokenise(_text(request.state))
@@ -70,11 +74,14 @@ def build_prompt(request: Request, tokenise: Tokenise, max_length: int) -> Promp
 
 
 class _Schema:
+    """The tokens of the part of a prompt that lists the questions."""
+
     def __init__(self, tokenise: Tokenise) -> None:
         self._tokenise = tokenise
         self.ids = list(tokenise("\n\nSCHEMA FIELDS:\n"))
 
-    def add_field(self, number: int, asked: Asked) -> Placed:
+    def add_field(self, number: int, asked: RequestQuestion) -> PlacedQuestion:
+        """Append one question's text, and give the spans of its instructions and options."""
         question = asked.question.canonical()
         described = (_NOUL_DESCRIPTIONS if question.type == "noul" else {}) | asked.descriptions
         self._add(f"\nFIELD {number}\nID: {question.id}\nTYPE: {question.type}\nINSTRUCTION: ")
@@ -89,15 +96,17 @@ class _Schema:
             option_spans.append(self._add(_text({key: part for key, part in meaning.items() if part is not None})))
             self._add("\n")
         self._add("END FIELD\n")
-        return Placed(question, span, option_spans, asked.levels)
+        return PlacedQuestion(question, span, option_spans, asked.levels)
 
     def _add(self, piece: str) -> Span:
+        """Tokenise and append a piece of text, and give its span."""
         start = len(self.ids)
         self.ids += self._tokenise(piece)
         return start, len(self.ids)
 
 
 def _text(value: Any) -> str:
+    """A value as the prompt spells it: text as it is, and anything else as compact JSON."""
     if isinstance(value, str):
         return value
     return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))

@@ -19,7 +19,7 @@ from clef_cli.logs.settings import Pairs, parse_roles
 from clef_cli.logs.targets import target_resolver
 from clef_cli.logs.values import as_text
 from clef_cli.schema.catalog import Definition, QuestionCatalog, by_id
-from clef_cli.schema.fields import RecordId, SeenIds, decoded, is_blank, loose, mapping, plain, record_place
+from clef_cli.schema.fields import RecordId, SeenIds, decoded, is_blank, mapping, normalise_text, plain, record_place
 from clef_cli.schema.hashes import question_hash, state_hash
 from clef_cli.schema.questions import MAX_OPTIONS, MAX_QUESTIONS, NOUL_OPTIONS, Question, check_limit, name
 
@@ -30,7 +30,9 @@ _CLASHING = RESERVED | {"repeat", "error", "errors", "label", "category"}
 
 
 @dataclass(frozen=True)
-class Asked:
+class RequestQuestion:
+    """A question as a request asks it, with the wording that the model sees."""
+
     question: Question  # with its options in the caller's order
     instructions: Any
     descriptions: dict[str, Any]  # by option id, for those that the request describes
@@ -46,7 +48,7 @@ class Asked:
 class Request:
     id: RecordId
     state: Any
-    questions: list[Asked]
+    questions: list[RequestQuestion]
     carried: dict[str, Any]  # the category, the labels and the user's other fields, as a record holds them
 
     @property
@@ -55,18 +57,20 @@ class Request:
 
 
 class RequestReader:
-    """A row that has no questions of its own is asked those of the catalog."""
+    """Reads and checks requests. A row that has no questions of its own is asked those of the catalog."""
 
     def __init__(self, source: Source, questions: PathLike | Fields | None = None, field: Pairs = None) -> None:
         self.source = source
         self._catalog = None if questions is None else QuestionCatalog.read(questions)
         self._given_names = parse_roles(field, _ROLES)
         self._rows = LogSource(source, "requests", self._given_names)
-        self._all_names = FieldNames(self._given_names, (), is_table=False)  # notes the names that any row has used
+        self._all_names = FieldNames(
+            self._given_names, (), is_spreadsheet=False
+        )  # notes the names that any row has used
         self._seen = SeenIds()
 
     def rows(self) -> Iterator[Row]:
-        """An empty source is refused, as a failed step earlier in a pipe leaves one."""
+        """The source's rows. An empty source is refused, since a failed step earlier in a pipe leaves one."""
         rows = self._rows.rows(parse_exactly)
         first = next(rows, None)
         if first is None:
@@ -81,14 +85,15 @@ class RequestReader:
             self._check_names_used(row.fields(parse_exactly))
 
     def read(self, row: Row) -> Request:
+        """Check one row, and give its request. An error names the row."""
         identifier = None
         try:
             fields = row.fields(parse_exactly)
             # Each row may have its own questions, and with them its own columns of labels.
             known = KnownNames()
-            names = FieldNames(self._given_names, known.questions, row.is_table, usual_too=False)
+            names = FieldNames(self._given_names, known.questions, row.is_spreadsheet, usual_too=False)
             named = names.renamer(("id", "state", "questions"))(fields)
-            if row.is_table:  # each of its rows has every column, so a wrong name need not wait for the last
+            if row.is_spreadsheet:  # each of its rows has every column, so a wrong name need not wait for the last
                 self._check_columns(fields, names)
             identifier = _identify(row, named, names)
             self._seen.add(identifier, row)
@@ -100,16 +105,19 @@ class RequestReader:
         return request
 
     def _check_columns(self, fields: Fields, names: FieldNames) -> None:
+        """Refuse a `--field` for the id or the state that names no column of this spreadsheet."""
         required = {role: given for role, given in self._given_names.items() if role in ("id", "state")}
         hints.check_names_used(required, [names], [fields])
 
     def _check_names_used(self, sample: Fields) -> None:
+        """Refuse a `--field` that no row has used. `sample` is a row whose fields the error lists."""
         self._all_names.used["rows"] |= self._rows.rows_names_used
         hints.check_names_used(self._given_names, [self._all_names], [sample])
 
     def _request(
         self, identifier: RecordId, fields: Fields, named: Named, names: FieldNames, known: KnownNames
     ) -> Request:
+        """Read a row's state, questions and labels, and the other fields that its record will carry."""
         own_questions = named.get("questions")
         if own_questions is not None or "state" not in self._given_names:  # else the user has said what is to be seen
             _refuse_media(fields)
@@ -120,7 +128,7 @@ class RequestReader:
         labels, has_label_field = LabelReader(names, known).read_row(named_labels, LogRow(self._rows.name))
         if not labels:
             raise ClefError("the request has no questions.")
-        questions: list[Asked] = []
+        questions: list[RequestQuestion] = []
         targets: dict[str, dict[str, Any]] = {}
         for key, label in labels.items():
             assert key is not None
@@ -128,7 +136,7 @@ class RequestReader:
                 questions.append(_asked(key, label.definition, decoded(listed[key], parse_exactly)))
                 _add_label(targets, questions[-1], label.value)
         check_limit(sum(len(asked.question.options) for asked in questions), MAX_OPTIONS, "options")
-        category = read_category(named_labels.get("category"), names.is_table)
+        category = read_category(named_labels.get("category"), names.is_spreadsheet)
         carried: dict[str, Any] = {} if category is None else {"category": category}
         carried |= {"expected": None} if has_label_field and not targets else targets  # null: no label, on purpose
         read = {key for key, role in names.columns.items() if role != "truth"}
@@ -148,30 +156,32 @@ class RequestReader:
 
 
 def _identify(row: Row, named: Named, names: FieldNames) -> RecordId:
-    """A row that has no id goes by its number, unless its id is only missing."""
+    """A request's id. A row without one goes by its number, unless the file has ids and this one is missing."""
     identifier = read_id(named, row.key, names)
     if identifier is not None:
         return identifier
-    expected = names.given.get("id") or (list(names.used["id"]) if row.is_table else [])
+    expected = names.given.get("id") or (list(names.used["id"]) if row.is_spreadsheet else [])
     if any(expected):
         raise ClefError(f"its id, {show(expected[0])}, is missing.")
     return row.number
 
 
 def _state(fields: Fields, named: Named, names: FieldNames) -> Any:
+    """A request's state, which must be present and be plain JSON."""
     key = names.given.get("state", ["state"])[0]
     if "state" not in named:
         if "hidden" in fields and "questions" in fields:
             raise ClefError("a request needs a 'state'. This looks like a record, which `clef score` reads.")
-        hint = hints.describe_fields([fields], names.is_table, ["state", "rows"])
+        hint = hints.describe_fields([fields], names.is_spreadsheet, ["state", "rows"])
         raise ClefError(f"a request needs a {show(key)}. {hint}")
-    if named["state"] is None and names.is_table:
+    if named["state"] is None and names.is_spreadsheet:
         raise ClefError(f"its state, {show(key)}, is empty.")
     check_writable(named["state"], "the state")
     return named["state"]
 
 
 def _refuse_media(fields: Fields) -> None:
+    """Refuse a request with images, audio or video, which would otherwise be ignored silently."""
     media = [key for key in _MEDIA if not is_blank(fields.get(key)) and plain(fields[key])]
     if isinstance(files := fields.get("files"), list) and any(str(file).startswith("data:") for file in files):
         media.append("files")  # llama.cpp's name for them
@@ -179,7 +189,8 @@ def _refuse_media(fields: Fields) -> None:
         raise ClefError(f"the request has {' and '.join(media)}, but clef reads text only.")
 
 
-def _asked(identifier: str, definition: Definition, given: Fields) -> Asked:
+def _asked(identifier: str, definition: Definition, given: Fields) -> RequestQuestion:
+    """Check that a question is fully defined, and gather its wording."""
     if definition.type is None or definition.options is None:
         raise ClefError("a question needs a 'type', and 'criteria' unless it is a noul.")
     question = Question(identifier, definition.type, definition.options)
@@ -187,10 +198,11 @@ def _asked(identifier: str, definition: Definition, given: Fields) -> Asked:
     check_writable({identifier: given}, "it")
     descriptions = _descriptions(question, decoded(given.get("criteria"), parse_exactly))
     levels = definition.levels or question.options if question.type == "score" else ()
-    return Asked(question, given.get("instructions"), descriptions, given, levels)
+    return RequestQuestion(question, given.get("instructions"), descriptions, given, levels)
 
 
 def _descriptions(question: Question, criteria: Any) -> dict[str, Any]:
+    """Each option's description from a question's `criteria`, by option id."""
     if question.type == "noul":
         given = mapping(criteria or {}, "a noul's 'criteria'")
         if not given.keys() <= set(NOUL_OPTIONS):
@@ -201,12 +213,15 @@ def _descriptions(question: Question, criteria: Any) -> dict[str, Any]:
     return dict(zip(question.options, criteria, strict=True)) if question.type == "score" else {}
 
 
-def _add_label(targets: dict[str, dict[str, Any]], asked: Asked, label: Any) -> None:
+def _add_label(targets: dict[str, dict[str, Any]], asked: RequestQuestion, label: Any) -> None:
+    """Store a label in `targets` as a record holds it: one option under `expected`, or weights under `gold`."""
     question = asked.question
     target = target_resolver(question, asked.levels).target(label)
     if isinstance(target, int):
         text = question.options[target]
-        is_ambiguous = asked.levels != question.options and text in map(loose, asked.levels)  # levels "1" to "5"
+        is_ambiguous = asked.levels != question.options and text in map(
+            normalise_text, asked.levels
+        )  # levels "1" to "5"
         targets.setdefault("expected", {})[question.id] = target if is_ambiguous else text
     elif target is not None:
         weights = {question.options[place]: weight for place, weight in target.items()}

@@ -17,8 +17,8 @@ from clef_cli.errors import ClefError, show
 from clef_cli.extraction.backbone import BackboneFiles, BackboneOptions, Encoded
 from clef_cli.extraction.devices import choose_device
 from clef_cli.extraction.libraries import dtype_name, loading, running, to_numpy
-from clef_cli.extraction.prompt import Placed
-from clef_cli.extraction.requests import Asked, Request
+from clef_cli.extraction.prompt import PlacedQuestion
+from clef_cli.extraction.requests import Request, RequestQuestion
 from clef_cli.files.rows import read_object
 from clef_cli.schema.provenance import Provenance
 
@@ -58,6 +58,7 @@ class SysoneBackbone:
         )
 
     def prepare(self, request: Request) -> tuple[_Prompts, int]:
+        """Build sysone's prompt for each question of a request, and count their tokens."""
         model, state = self._model, state_text(request.state)
         encoder = Encoder(  # anew for each request, as it remembers every text that it has seen
             model.architecture_,
@@ -85,6 +86,7 @@ class SysoneBackbone:
         return [self._run(one) for one in prompts]
 
     def _run(self, prompts: _Prompts) -> Encoded:
+        """Run one request's prompts, and stack each question's option vectors and summary."""
         model, pad = self._model, self._model.tokenizer_.pad_token_id
         autocast = model.dtype_ if model.plan_.learns and model.dtype_ != torch.float32 else None
         with running():
@@ -96,11 +98,13 @@ class SysoneBackbone:
         return Encoded(hidden, prompts.questions, prompts.truncated, usage={"input_tokens": prompts.tokens})
 
 
-def _place(asked: Asked, first: int) -> Placed:
+def _place(asked: RequestQuestion, first: int) -> PlacedQuestion:
     """A question whose option vectors start at row `first`, with its summary after them."""
     question = asked.question._replace(options=("false", "true")) if asked.question.type == "noul" else asked.question
     summary = first + len(question.options)
-    return Placed(question, (summary, summary + 1), [(row, row + 1) for row in range(first, summary)], asked.levels)
+    return PlacedQuestion(
+        question, (summary, summary + 1), [(row, row + 1) for row in range(first, summary)], asked.levels
+    )
 
 
 def _base_of(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,7 +118,10 @@ def _base_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_foreign_code(config: Mapping[str, Any]) -> None:
-    """sysone would import any other architecture by name, and transformers would offer to run a base model's code."""
+    """Refuse a model that would run its own code.
+
+    sysone would import any other architecture by name, and transformers would offer to run a base model's code.
+    """
     if config.get("architecture") not in _BUILT_IN:
         raise ClefError(
             f"the model's architecture {show(config.get('architecture'))} is not one of sysone's own "

@@ -35,8 +35,8 @@ def cpu_is_fast_in(dtype: torch.dtype) -> bool:
     return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and not emulated
 
 
-def widen_small_weights(model: Any) -> None:
-    """Widen for good all weights but those that `Widening` handles, which are nearly all of the bytes."""
+def upcast_small_weights(model: Any) -> None:
+    """Convert all weights to float32, except the large matrices that `Upcasting` converts as they are used."""
     model.set_experts_implementation("eager")  # a `linear` for each expert that is used, not one product for all
     for module in model.modules():
         experts = type(module).__name__.endswith("Experts") and not getattr(module, "is_transposed", True)
@@ -47,13 +47,13 @@ def widen_small_weights(model: Any) -> None:
 
 
 def restore_float32_weights(model: Any, stored: Mapping[str, FileTensor]) -> None:
-    """A checkpoint may keep a few small tensors in float32, and loading has rounded those to 16 bits too."""
+    """Reload the few tensors that the checkpoint keeps in float32, since loading rounded those to 16 bits too."""
     for name, weight in model.named_parameters():
         if weight.dtype == torch.float32 and name in stored and stored[name].dtype == "F32":
             weight.data = torch.from_numpy(stored[name].read())
 
 
-class Widening(TorchFunctionMode):
+class Upcasting(TorchFunctionMode):
     """Inside this context, `linear` and `embedding` give float32 whatever their weights' dtype."""
 
     def __init__(self) -> None:
@@ -67,6 +67,7 @@ class Widening(TorchFunctionMode):
         return result.float() if func is functional.embedding else result
 
     def _linear(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        """`linear` in float32, converting a block of the weight at a time."""
         outputs, width = weight.shape
         rows = input.reshape(-1, width).float()
         result = rows.new_empty(len(rows), outputs)

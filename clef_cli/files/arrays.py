@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from clef_cli.choices import HalfFloat
 from clef_cli.errors import ClefError, first_line, option, os_errors, show_all
-from clef_cli.files.tensors import BFLOAT16, Stored, all_finite, widen, wrong_format
+from clef_cli.files.tensors import BFLOAT16, StoredArray, all_finite, widen, wrong_format
 
 MAX_WHOLE_BYTES = 256 << 20
 
@@ -28,11 +28,14 @@ _MAX_HEADER_BYTES = 10_000
 _CHECKED_ROWS = 1024
 
 
-class Member:
-    """A zip member can only be read forwards. So each read continues the nearest open stream that is not past it,
-    and k threads that read blocks side by side go through the member at most k times."""
+class NpzMember:
+    """An array inside an .npz file, read a block of rows at a time so that it is never unpacked whole.
 
-    def __init__(self, name: str, layout: Stored, siblings: list[str]) -> None:
+    A zip member can only be read forwards. So each read continues the nearest open stream that is not past it, and k
+    threads that read blocks side by side go through the member at most k times.
+    """
+
+    def __init__(self, name: str, layout: StoredArray, siblings: list[str]) -> None:
         self._siblings = siblings
         self._name, self._layout = name, layout  # its offset counts from the member's start
         self._streams: list[IO[bytes]] = []
@@ -78,6 +81,7 @@ class Member:
                 return np.lib.format.read_array(stream)
 
     def _nearest_stream(self, offset: int) -> IO[bytes]:
+        """Take the open stream that is closest before `offset`, or open a new one."""
         with self._lock:
             behind = [stream for stream in self._streams if stream.tell() <= offset]
             if not behind:
@@ -86,6 +90,7 @@ class Member:
             return nearest
 
     def _unpacked(self) -> NDArray[Any]:
+        """The whole array, read once. One in Fortran order cannot be read by rows."""
         with self._lock:
             if self._whole is None:
                 layout = self._layout
@@ -102,6 +107,7 @@ class Member:
 
 @contextmanager
 def archive_errors(path: Path) -> Iterator[None]:
+    """Turn whatever reading a damaged .npz raises into one message."""
     try:
         with os_errors("read", path):
             yield
@@ -118,20 +124,22 @@ class Matrix:
     name: str
     rows: int
     width: int
-    source: Stored | Member | NDArray[Any]
+    source: StoredArray | NpzMember | NDArray[Any]
     files: tuple[tuple[str, str], ...] = ()  # the path and the stamp of its file, if it has one
 
     @classmethod
     def zeros(cls, rows: int, width: int) -> "Matrix":
+        """A matrix of zeros that takes no memory."""
         return cls("zeros", rows, width, np.broadcast_to(np.float32(0), (rows, width)))
 
     def __len__(self) -> int:
         return self.rows
 
     def copy_to(self, out: NDArray[np.float32], start: int) -> None:
-        if isinstance(self.source, Stored):
+        """Fill `out` with the rows from `start` on, and refuse any value that is not finite."""
+        if isinstance(self.source, StoredArray):
             self.source.read(out, start)
-        elif isinstance(self.source, Member):
+        elif isinstance(self.source, NpzMember):
             self.source.read(out, start, last=start + len(out) == self.rows)
         else:
             widen(self.source[start : start + len(out)], out)
@@ -152,7 +160,7 @@ class Matrix:
             self.copy_to(block[: self.rows - start], start)
 
     def prefetch(self) -> None:
-        if isinstance(self.source, Stored):
+        if isinstance(self.source, StoredArray):
             self.source.prefetch()
 
 
@@ -178,7 +186,7 @@ def open_matrices(path: Path, wanted: tuple[str, ...], half: HalfFloat | None = 
             return {key: _member(archive, members[key], path, half, stamp_of(status)) for key in found}
 
 
-def held_matrix(value: Any, name: str, half: HalfFloat | None = None) -> Matrix:
+def matrix_in_memory(value: Any, name: str, half: HalfFloat | None = None) -> Matrix:
     """A copy of an array in memory, which its owner is then free to reuse."""
     try:
         if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16, and float32 holds it exactly
@@ -196,20 +204,27 @@ def stamp_of(status: os.stat_result) -> str:
 
 
 def _without_waiting(path: str, flags: int) -> int:
+    """An opener that does not block on a named pipe."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))  # a named pipe then reads as empty
 
 
 def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path, half: HalfFloat | None, stamp: str) -> Matrix:
+    """Open one array of an .npz file, reading only its header."""
     name = f"{path} ({info.filename})"
     with archive.open(info) as member:
         layout = _read_header(member, path, name, half)
     _check_length(layout, info.file_size)
     return Matrix(
-        name, layout.shape[0], layout.shape[1], Member(info.filename, layout, archive.namelist()), ((str(path), stamp),)
+        name,
+        layout.shape[0],
+        layout.shape[1],
+        NpzMember(info.filename, layout, archive.namelist()),
+        ((str(path), stamp),),
     )
 
 
-def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None) -> Stored:
+def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None) -> StoredArray:
+    """Parse an .npy header, to give the array's place, type and shape."""
     magic = file.read(npy.MAGIC_LEN) or b""
     if len(magic) < npy.MAGIC_LEN or not magic.startswith(npy.MAGIC_PREFIX):
         raise wrong_format(path, magic + (file.read(64) or b""), "an .npy or .npz file")
@@ -220,7 +235,9 @@ def _read_header(file: IO[bytes], path: Path, name: str, half: HalfFloat | None)
         shape, fortran, dtype = _parse_header(header, version)
     except Exception as error:  # NumPy lets many types through, down to tokenize.TokenError
         raise ClefError(f"{name} has a damaged or cut-off .npy header.") from error
-    return Stored(path, len(magic) + len(header), _float_dtype(dtype, name, half), _matrix_shape(shape, name), fortran)
+    return StoredArray(
+        path, len(magic) + len(header), _float_dtype(dtype, name, half), _matrix_shape(shape, name), fortran
+    )
 
 
 @lru_cache(maxsize=4096)  # parsing a header takes longer than scoring a tiny record
@@ -230,7 +247,8 @@ def _parse_header(header: bytes, version: int) -> tuple[tuple[int, ...], bool, n
         return read(io.BytesIO(header))
 
 
-def _check_length(layout: Stored, size: int) -> None:
+def _check_length(layout: StoredArray, size: int) -> None:
+    """Refuse a file that is shorter than its header says."""
     if size < layout.end:
         raise ClefError(
             f"{layout.path} is cut short: shape {list(layout.shape)} needs {layout.end:,} bytes, found {size:,}."
@@ -238,12 +256,14 @@ def _check_length(layout: Stored, size: int) -> None:
 
 
 def _matrix_shape(shape: tuple[int, ...], name: str) -> tuple[int, int]:
+    """The rows and width of a matrix, which may have a batch axis of length 1."""
     if len(shape) < 2 or shape[:-2] not in ((), (1,)) or min(shape) < 1:
         raise ClefError(f"{name} has shape {list(shape)}; expected [rows, width] or [1, rows, width].")
     return int(shape[-2]), int(shape[-1])
 
 
 def _float_dtype(dtype: np.dtype[Any], name: str, half: HalfFloat | None) -> np.dtype[Any]:
+    """The dtype to read floats as. `half` says which float 16-bit integers stand for; other integers are refused."""
     if dtype == "V2" or (dtype.kind == "V" and dtype.name == "bfloat16"):  # as NumPy saves it, and ml_dtypes' own
         return BFLOAT16
     if dtype.kind == "f" and dtype.itemsize in (2, 4, 8):

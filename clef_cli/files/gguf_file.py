@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, os_errors, require_extra, show
-from clef_cli.files.tensors import BYTE, FLOAT_DTYPES, FileTensor, Stored, Values, wrong_format
+from clef_cli.files.tensors import BYTE, FLOAT_DTYPES, FileTensor, StoredArray, Values, wrong_format
 
 _MAGIC = b"GGUF"
 _FLOAT32, _STRING, _ARRAY = 6, 8, 9
@@ -67,6 +67,7 @@ class BlockTensor(FileTensor):
 
 
 def is_gguf(path: Path) -> bool:
+    """Whether a file is a GGUF, by its suffix or its first bytes."""
     with os_errors("read", path), path.open("rb") as file:
         return path.suffix == ".gguf" or file.read(len(_MAGIC)) == _MAGIC
 
@@ -92,6 +93,7 @@ class _Header:
         self._strings = 0
 
     def parse(self) -> Gguf:
+        """Read the metadata and the list of tensors, and check that each tensor has its own place within the file."""
         version, n_tensors, n_keys = self._numbers("IQQ")
         if version not in (2, 3):
             what = "big-endian" if version in (2 << 24, 3 << 24) else f"version {version}"
@@ -114,6 +116,7 @@ class _Header:
         return Gguf(metadata, tensors)
 
     def _value(self) -> Any:
+        """Read one metadata value. An array or a long text is skipped, and gives None."""
         [type_id] = self._numbers("I")
         if type_id == _STRING:
             return self._text()
@@ -124,6 +127,7 @@ class _Header:
         return float(str(np.float32(value))) if type_id == _FLOAT32 else value  # 0.8, not 0.800000011920929
 
     def _skip_array(self) -> None:
+        """Move past an array without building it."""
         type_id, length = self._numbers("IQ")
         if type_id != _STRING:
             self._at += length * struct.calcsize(self._code(type_id))
@@ -136,35 +140,40 @@ class _Header:
         self._at = at
 
     def _tensor_entry(self) -> tuple[tuple[int, ...], int, int]:
+        """Read a tensor's shape, type and offset."""
         [dimensions] = self._numbers("I")
         self._check(dimensions <= _MAX_DIMENSIONS, f"a tensor claims {dimensions:,} dimensions")
         *innermost_first, type_id, offset = self._numbers("Q" * dimensions + "IQ")
         return tuple(reversed(innermost_first)) or (1,), type_id, offset
 
     def _tensor(self, name: str, shape: tuple[int, ...], type_id: int, offset: int) -> FileTensor:
+        """Describe a tensor by its ggml type: plain floats, quantised blocks, or an unknown and unreadable type."""
         import gguf
 
         self._check(0 < math.prod(shape) < 1 << 63, f"the tensor {show(name)} has the shape {list(shape)}")
         if type_id not in gguf.GGML_QUANT_SIZES:  # it matters only if the tensor is needed
-            return FileTensor(f"ggml type {type_id}", shape, Stored(self._path, offset, BYTE, (0,)))
+            return FileTensor(f"ggml type {type_id}", shape, StoredArray(self._path, offset, BYTE, (0,)))
         ggml_type = gguf.GGMLQuantizationType(type_id)
         if (dtype := ggml_type.name) in FLOAT_DTYPES:
-            return FileTensor(dtype, shape, Stored(self._path, offset, FLOAT_DTYPES[dtype], shape))
+            return FileTensor(dtype, shape, StoredArray(self._path, offset, FLOAT_DTYPES[dtype], shape))
         block_values, block_bytes = gguf.GGML_QUANT_SIZES[ggml_type]
         self._check(shape[-1] % block_values == 0, f"the rows of {show(name)} are not whole {dtype} blocks")
         in_bytes = math.prod(shape[:-1]), shape[-1] // block_values * block_bytes
-        return BlockTensor(dtype, shape, Stored(self._path, offset, BYTE, in_bytes))
+        return BlockTensor(dtype, shape, StoredArray(self._path, offset, BYTE, in_bytes))
 
     def _numbers(self, codes: str) -> tuple[Any, ...]:
+        """Read numbers, given their `struct` codes."""
         values = struct.unpack_from(f"<{codes}", self._data, self._at)
         self._at += struct.calcsize(f"<{codes}")
         return values
 
     def _code(self, type_id: int) -> str:
+        """The `struct` code of a GGUF value type."""
         self._check(type_id in _NUMBERS, f"a value has the unknown type {type_id}")
         return _NUMBERS[type_id]
 
     def _text(self) -> str | None:
+        """Read a string; None if it is too long to be of use."""
         [length] = self._numbers("Q")
         self._at += length
         if length > _MAX_TEXT_BYTES:
@@ -177,6 +186,7 @@ class _Header:
         return name
 
     def _distinct(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """A dict of named entries, refusing a name that is given twice."""
         self._check(self._at <= len(self._data), "its header runs past its end")
         found: dict[str, Any] = {}
         for name, value in pairs:

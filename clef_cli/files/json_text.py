@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from clef_cli.errors import ClefError, show
-from clef_cli.files.sources import count_byte
 
 Parser = Callable[[bytes], Any]
 
@@ -33,12 +32,12 @@ def parse_quickly(texts: Sequence[bytes]) -> list[Any] | None:
         return None
     try:
         values = list(map(orjson.loads, texts))
-        colons = count_byte(orjson.dumps(values), b":")
+        colons = orjson.dumps(values).count(b":")
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
     # orjson drops the first of two equal keys, and a colon with it. An escaped colon would make up for the loss.
     escaped = joined.count(b"\\u003a") + joined.count(b"\\u003A") if b"\\" in joined else 0
-    return values if colons == count_byte(joined, b":") + escaped else None
+    return values if colons == joined.count(b":") + escaped else None
 
 
 def parse_exactly(text: bytes) -> Any:
@@ -75,7 +74,9 @@ def check_writable(value: Any, what: str) -> None:
 
 
 def _has_room(size: int) -> bool:
-    """orjson crashes the process when it is refused memory, so ask first. Untouched pages cost nothing."""
+    """Whether `size` bytes can be allocated. orjson crashes the process when it is refused memory, so this is asked
+    first.
+    """
     try:
         mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
     except OSError:
@@ -84,6 +85,7 @@ def _has_room(size: int) -> bool:
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build an object for `json.loads`, refusing a key that is given twice."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -92,6 +94,7 @@ def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _syntax_problem(text: bytes, error: json.JSONDecodeError) -> str:
+    """Word a JSON syntax error, naming the likely cause where there is a usual one."""
     if b"\0" in text:
         return NOT_UTF8
     if text.startswith(LFS_POINTER):

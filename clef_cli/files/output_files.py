@@ -111,10 +111,12 @@ def exclusive_writer(path: Path) -> Iterator[None]:
 
 
 def _target(path: Path) -> Path:
+    """The file that a path leads to, through any links."""
     return Path(os.path.realpath(path))
 
 
 def _status(source: object) -> os.stat_result | None:
+    """An input's file status, for comparing it with an output; None if it is not a file that exists."""
     if isinstance(source, str | os.PathLike):
         with suppress(OSError):
             return os.fstat(0) if source == STDIN else Path(source).stat()
@@ -122,6 +124,7 @@ def _status(source: object) -> os.stat_result | None:
 
 
 def _holds_arrays(path: Path) -> bool:
+    """Whether a file holds arrays or weights, by its suffix or its first bytes."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -24,7 +24,7 @@ from clef_cli.files.sources import (
     source_name,
 )
 
-TABLE_ROW = "row"  # the unit of a spreadsheet, in which every value is text
+SPREADSHEET_ROW = "row"  # the unit of a spreadsheet, in which every value is text
 
 
 class Row(NamedTuple):
@@ -37,15 +37,17 @@ class Row(NamedTuple):
     key: str | None = None  # the id that a folder, or an object keyed by id, gives it
 
     @property
-    def is_table(self) -> bool:
+    def is_spreadsheet(self) -> bool:
         """Whether it is a spreadsheet's row, in which every value is text."""
-        return self.unit == TABLE_ROW
+        return self.unit == SPREADSHEET_ROW
 
     @property
     def place(self) -> tuple[str, str]:
+        """Where the row is, for an error."""
         return self.source, f"file {self.key}.json" if self.unit == "file" else f"{self.unit} {self.number}"
 
     def fields(self, parser: Parser = parse) -> Fields:
+        """Parse the row, which must be a JSON object."""
         value = parser(self.content) if isinstance(self.content, bytes) else self.content
         if isinstance(value, dict | Mapping):
             return value
@@ -73,7 +75,7 @@ class Batch(NamedTuple):
 
     def parsed(self) -> "Batch":
         """The same rows with their fields as their contents."""
-        if self.unit == TABLE_ROW:
+        if self.unit == SPREADSHEET_ROW:
             return self
         values = parse_quickly(self.contents) if self.unit == "line" else self.contents
         if values is None or set(map(type, values)) != {dict}:
@@ -88,15 +90,15 @@ def read_rows(source: Source, role: str, parser: Parser = parse) -> Iterator[Row
 
 
 def read_batches(
-    source: Source, role: str, parser: Parser = parse, *, size: int = 1, piped_tables: bool = False
+    source: Source, role: str, parser: Parser = parse, *, size: int = 1, piped_spreadsheets: bool = False
 ) -> Iterator[Batch]:
     """The rows, `size` at a time; lines come as many as have arrived.
 
-    A spreadsheet is known by its suffix or, with `piped_tables`, by a first line that is not JSON.
+    A spreadsheet is known by its suffix or, with `piped_spreadsheets`, by a first line that is not JSON.
     """
     name = source_name(source, role)
-    if isinstance(source, spreadsheets.Table):
-        yield Batch(name, TABLE_ROW, range(1, len(source) + 1), source)
+    if isinstance(source, spreadsheets.SpreadsheetRows):
+        yield Batch(name, SPREADSHEET_ROW, range(1, len(source) + 1), source)
     elif not isinstance(source, str | os.PathLike):
         if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
             raise ClefError(f"expected a path or a list of dicts, found a {type(source).__name__}.", name)
@@ -107,7 +109,7 @@ def read_batches(
             yield from _folder(Path(source), name, size)
     else:
         with os_errors("read", name), open_source(source) as file, at(name):
-            yield from _file(read_pieces(file), name, Path(source).suffix.lower(), parser, size, piped_tables)
+            yield from _file(read_pieces(file), name, Path(source).suffix.lower(), parser, size, piped_spreadsheets)
 
 
 def read_object(source: PathLike | Fields, role: str, parser: Parser = parse) -> Fields:
@@ -139,6 +141,7 @@ def _records(frame: Any) -> Iterable[Fields]:
 
 
 def _folder(folder: Path, name: str, size: int) -> Iterator[Batch]:
+    """The rows of a folder that has a JSON file for each record."""
     paths = [path for path in folder.iterdir() if path.suffix == ".json" and not path.name.startswith(".")]
     if not paths:
         raise ClefError("it is a folder with no .json file. Name a file in it, or a folder with a file a record.", name)
@@ -148,6 +151,7 @@ def _folder(folder: Path, name: str, size: int) -> Iterator[Batch]:
 
 
 def _whole(path: PathLike, name: str) -> bytes:
+    """Read a whole file, up to the limit, without any byte order mark."""
     with open_source(path) as file:
         text = file.read(1 << 16)
         text += file.read(MAX_BYTES) if len(text) == 1 << 16 else b""  # `read` reserves all that it is asked for
@@ -157,16 +161,17 @@ def _whole(path: PathLike, name: str) -> bytes:
 
 
 def _file(
-    pieces: Iterator[Piece], name: str, suffix: str, parser: Parser, size: int, piped_tables: bool
+    pieces: Iterator[Piece], name: str, suffix: str, parser: Parser, size: int, piped_spreadsheets: bool
 ) -> Iterator[Batch]:
+    """The rows of a file, which its suffix and first line show to be a spreadsheet, one JSON document or JSON Lines."""
     start = next(((number, text) for number, text in pieces if text.removeprefix(codecs.BOM_UTF8).strip()), None)
     if start is None:
         return
     first = start[1].removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
     pieces = chain([start], pieces)
-    unnamed = piped_tables and not suffix.startswith(".json")
+    unnamed = piped_spreadsheets and not suffix.startswith(".json")
     if suffix in spreadsheets.SUFFIXES or (unnamed and _is_header(first)):
-        yield from (Batch(name, TABLE_ROW, *rows) for rows in spreadsheets.read_cells(pieces, size))
+        yield from (Batch(name, SPREADSHEET_ROW, *rows) for rows in spreadsheets.read_cells(pieces, size))
     elif first.startswith(b"[") or first == b"{" or (suffix == ".json" and first.endswith((b",", b"[", b"{"))):
         value = parser(_document(pieces, start[0]))
         yield from _batched(name, "item", enumerate(value if isinstance(value, list) else [value], 1), size)
@@ -175,10 +180,12 @@ def _file(
 
 
 def _is_header(line: bytes) -> bool:
+    """Whether a first line is a spreadsheet's header: it has a delimiter, and does not start JSON."""
     return not line.startswith((b"{", b"[")) and any(mark in line for mark in spreadsheets.DELIMITERS.encode())
 
 
 def _document(pieces: Iterator[Piece], first_line: int) -> bytes:
+    """Join a JSON document from its lines, up to the limit."""
     text = bytearray(b"\n" * (first_line - 1))  # so that errors name the right line
     for _, lines in pieces:
         text += lines.removeprefix(codecs.BOM_UTF8)
@@ -188,6 +195,7 @@ def _document(pieces: Iterator[Piece], first_line: int) -> bytes:
 
 
 def _lines(name: str, first: int, text: bytes) -> Batch:
+    """Split JSON Lines into a batch of its non-empty lines. `first` is the number of the first line."""
     lines = text.split(b"\n")
     if not text.isascii():  # any line may start with a mark, as files get concatenated
         lines = [line.removeprefix(codecs.BOM_UTF8) for line in lines]

@@ -8,8 +8,6 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
 from clef_cli.errors import ClefError, printable, show
 
 PathLike = str | os.PathLike[str]
@@ -22,11 +20,11 @@ MAX_BYTES = 64 << 20  # of a line or a document, since either is parsed whole
 OVER_THE_LIMIT = f"is over the limit of {MAX_BYTES >> 20} MiB"
 AS_LINES = "Save it as JSON Lines, one object a line; for an array, `jq -c '.[]'` does that."
 
-_SHORT_BYTES = 2048
 _PIECE_BYTES = 1 << 14  # small enough that its rows stay in the processor's cache while their fields are read
 
 
 def check_path(path: Any, what: str) -> PathLike:
+    """The path, if the system could open it. `what` names it in the error."""
     with suppress(TypeError, UnicodeEncodeError):
         if isinstance(path, str | os.PathLike) and b"\0" not in os.fsencode(path):
             return path
@@ -62,6 +60,7 @@ def names_descriptor(path: PathLike) -> bool:
 
 
 def open_source(path: PathLike) -> AbstractContextManager[BufferedReader]:
+    """Open a file, or standard input for "-", as bytes."""
     if path != STDIN:
         return cast(BufferedReader, Path(check_path(path, "a file")).open("rb", buffering=1 << 16))
     if sys.stdin is None:
@@ -80,13 +79,6 @@ def read_pieces(file: BufferedReader) -> Iterator[Piece]:
         lines, rest = text[:end], text[end:]
         if lines:
             yield number, lines
-            number += count_byte(lines, b"\n")
+            number += lines.count(b"\n")
     if rest:
         yield number, rest
-
-
-def count_byte(text: bytes, byte: bytes) -> int:
-    """`text.count(byte)`, in a tenth of the time for a long text."""
-    if len(text) < _SHORT_BYTES:
-        return text.count(byte)
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte[0]))

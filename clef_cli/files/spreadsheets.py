@@ -16,8 +16,8 @@ SUFFIXES = (".csv", ".tsv")
 DELIMITERS = "\t;,|"  # a tie goes to the one least likely to be part of a column's name
 
 
-class Table(Sequence[Fields]):
-    """Some rows of a table, kept as columns. An empty cell is None."""
+class SpreadsheetRows(Sequence[Fields]):
+    """Some rows of a spreadsheet, kept as columns. An empty cell is None."""
 
     def __init__(self, header: list[str], columns: Sequence[list[Any]]) -> None:
         self._size = len(columns[0])
@@ -38,7 +38,7 @@ class Table(Sequence[Fields]):
         return map(dict, map(zip, repeat(list(self.columns)), rows))
 
 
-def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], Table]]:
+def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[int], SpreadsheetRows]]:
     """`size` rows at a time, with the numbers that a spreadsheet shows for them."""
     csv.field_size_limit(MAX_BYTES)
     lines = chain.from_iterable(map(_lines, pieces))
@@ -54,7 +54,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
         spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # typed as "id, text, label"
         while some := list(islice(lines, size)):
             if not spaced and (columns := _plain_columns(some, header, delimiter)):
-                yield range(done + 1, done + 1 + len(some)), Table(header, columns)
+                yield range(done + 1, done + 1 + len(some)), SpreadsheetRows(header, columns)
                 done += len(some)
                 continue
             # A quoted cell may run on into further lines.
@@ -63,7 +63,7 @@ def read_cells(pieces: Iterator[Piece], size: int) -> Iterator[tuple[Sequence[in
             numbers, kept = _data_rows(header, rows, done + 1)
             done, rows = done + len(rows), []
             if kept:
-                yield numbers, Table(header, [*map(list, zip(*kept, strict=True))])
+                yield numbers, SpreadsheetRows(header, [*map(list, zip(*kept, strict=True))])
     except csv.Error as error:  # `rows` holds those before it
         raise ClefError(f"invalid CSV: {error}. Is a quote out of place?", f"row {done + len(rows) + 1}") from None
 
@@ -79,6 +79,7 @@ def _plain_columns(lines: list[str], header: list[str], delimiter: str) -> list[
 
 
 def _lines(piece: Piece) -> Iterator[str]:
+    """Decode a piece of the file as UTF-8, and split it into lines."""
     number, text = piece
     try:
         if b"\0" not in text:
@@ -89,6 +90,7 @@ def _lines(piece: Piece) -> Iterator[str]:
 
 
 def _width(line: str, delimiter: str) -> int:
+    """The number of cells that a line has under a delimiter."""
     return len(next(csv.reader([line], delimiter=delimiter)))
 
 
@@ -97,6 +99,7 @@ def _has_text(cells: list[str]) -> bool:
 
 
 def _check_header(header: list[str], number: int) -> None:
+    """Refuse a header that repeats a name, or that is really a title above the table."""
     names = Counter(filter(None, map(str.strip, header)))
     if twice := [name for name, times in names.items() if times > 1]:
         raise ClefError(f"two columns are named {show(twice[0])}.", f"row {number}")
@@ -105,7 +108,10 @@ def _check_header(header: list[str], number: int) -> None:
 
 
 def _data_rows(header: list[str], rows: list[list[str]], first: int) -> tuple[Sequence[int], list[list[str]]]:
-    """Without empty rows, and without the header, which files that were concatenated repeat."""
+    """The numbers and cells of the rows that hold data, each checked to be as wide as the header.
+
+    Empty rows are dropped, and so are repeats of the header, which concatenated files have.
+    """
     if set(map(len, rows)) == {len(header)} and header not in rows and all(map(str.strip, map(itemgetter(0), rows))):
         return range(first, first + len(rows)), rows
     kept = {number: cells for number, cells in enumerate(rows, first) if _has_text(cells) and cells != header}

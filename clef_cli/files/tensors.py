@@ -26,7 +26,7 @@ _PIECE_VALUES = 1 << 17  # read and converted at a time, within the cache
 _PREFETCH_BYTES = 2 << 20  # the kernel ignores most of a larger request
 _IMPOSTORS = {
     LFS_POINTER: "a Git LFS pointer, not the file itself. Run `git lfs pull`",
-    b"GGUF": "a GGUF file, which can be a model or a table but nothing else",
+    b"GGUF": "a GGUF file, which can be a model or an lm_head but nothing else",
     **{bytes([0x80, protocol]): "a pickle, which is never loaded" for protocol in (2, 3, 4, 5)},
 }
 
@@ -41,8 +41,8 @@ Values = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Stored:
-    """No file is held open between calls, so any number of these can be alive."""
+class StoredArray:
+    """An array at a known offset in a file. No file is held open between calls, so any number of these can be alive."""
 
     path: Path
     offset: int
@@ -83,6 +83,7 @@ class Stored:
                 yield piece
 
     def _fill(self, array: NDArray[Any], file: FileIO) -> None:
+        """Read from the file until `array` is full."""
         rest = array.view(BYTE).data
         while rest:
             if not (size := file.readinto(rest)):
@@ -123,13 +124,16 @@ def widen(values: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]
 
 
 def _all_finite_halves(values: NDArray[Any]) -> bool:
-    """Above these bits are inf and NaN, positive and negative."""
+    """Whether float16 values hold no inf or NaN, judged by their bits: those are the largest, for either sign."""
     return bool(values.view(np.int16).max(initial=0) < 0x7C00 and values.view(np.uint16).max(initial=0) < 0xFC00)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def all_finite(values: NDArray[np.float32]) -> bool:
-    """The product is quick, and only overflow can fool it."""
+    """Whether there is no inf or NaN.
+
+    A dot product shows that quickly, and each value is checked only if it overflows.
+    """
     return math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
 
 
@@ -143,7 +147,7 @@ def wrong_format(path: Path, start: bytes, expected: str) -> ClefError:
 
 @dataclass(frozen=True)
 class Tensor(ABC):
-    """Nothing is read until it is asked for."""
+    """A tensor's type and shape. Its values are not read until they are asked for."""
 
     dtype: str  # the type that it is stored in, such as BF16 or Q4_K
     shape: tuple[int, ...]
@@ -166,7 +170,7 @@ class Tensor(ABC):
 class FileTensor(Tensor):
     """A tensor that lies in one piece in a file. This class reads plain floats; each quantisation has a subclass."""
 
-    stored: Stored  # floats in the tensor's shape; bytes for any other type
+    stored: StoredArray  # floats in the tensor's shape; bytes for any other type
 
     @property
     def readable(self) -> bool:
@@ -204,7 +208,7 @@ def list_tensors(path: Path) -> dict[str, FileTensor]:
     def tensor(dtype: str, shape: list[int], data_offsets: list[int], **_: object) -> FileTensor:
         first, end = data_offsets
         stored_as = (FLOAT_DTYPES[dtype], tuple(shape)) if dtype in FLOAT_DTYPES else (BYTE, (end - first,))
-        return FileTensor(dtype, tuple(shape), Stored(path, data + first, *stored_as))
+        return FileTensor(dtype, tuple(shape), StoredArray(path, data + first, *stored_as))
 
     return {name: tensor(**header[name]) for name in names}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from clef_cli.forward.inputs import Floats, Ints, Spread, first_rows, split_rows
+from clef_cli.forward.inputs import Floats, Ints, ParallelMap, first_rows, split_rows
 from clef_cli.forward.layers import Linear, Norm, Tensors, inner
 from clef_cli.forward.memory import Memory
 
@@ -47,7 +47,7 @@ class Attention:
             mixed[rows] = _attend_by_head(q[rows], (_Tokens(k[part], v[part]) for part in parts))
         return self._output(mixed)
 
-    def over(self, x: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
+    def over(self, x: Floats, counts: Ints, memories: Sequence[Memory], parallel_map: ParallelMap) -> Floats:
         """Cross-attention from each record's `counts` rows of x [N, W] to that record's memory."""
         q = self._queries(x)
         mixed = np.empty_like(q)
@@ -57,10 +57,10 @@ class Attention:
         for route, chosen in ((self._move_queries, move), (self._project_tokens, ~move)):
             if chosen.any():
                 rows = np.repeat(chosen, counts)
-                mixed[rows] = route(q[rows], counts[chosen], list(compress(memories, chosen)), spread)
+                mixed[rows] = route(q[rows], counts[chosen], list(compress(memories, chosen)), parallel_map)
         return self._output(mixed)
 
-    def _project_tokens(self, q: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
+    def _project_tokens(self, q: Floats, counts: Ints, memories: Sequence[Memory], parallel_map: ParallelMap) -> Floats:
         """As written: every token becomes a key and a value. [N, A, D] to [N, A, D]."""
 
         def attend(queries: Floats, memory: Memory) -> Floats:
@@ -69,9 +69,9 @@ class Attention:
             return _attend_by_head(queries.reshape(len(memory.rows), -1, *q.shape[1:]), blocks).reshape(queries.shape)
 
         by_memory = zip(split_rows(q, counts), memories, strict=True)
-        return np.concatenate(spread(partial(attend, *pair) for pair in by_memory))
+        return np.concatenate(parallel_map(partial(attend, *pair) for pair in by_memory))
 
-    def _move_queries(self, q: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread) -> Floats:
+    def _move_queries(self, q: Floats, counts: Ints, memories: Sequence[Memory], parallel_map: ParallelMap) -> Floats:
         """Rewrite: move both projections to the queries, which then attend to the memory itself.
 
         q . (K m) = (K^T q) . m     and     sum_t p_t (V m_t) = V (sum_t p_t m_t)
@@ -87,7 +87,7 @@ class Attention:
         moved = np.empty((len(q), self.heads, width), np.float32)
         np.matmul(q.swapaxes(0, 1), key, out=moved.swapaxes(0, 1))
         by_memory = zip(split_rows(moved.reshape(-1, width), counts * self.heads), memories, strict=True)
-        spread(partial(attend_in_place, *pair) for pair in by_memory)
+        parallel_map(partial(attend_in_place, *pair) for pair in by_memory)
         return (moved.swapaxes(0, 1) @ value.mT).swapaxes(0, 1)
 
     def _queries(self, x: Floats) -> Floats:

@@ -15,10 +15,10 @@ from clef_cli.forward.inputs import (
     Floats,
     Inputs,
     Ints,
-    Spread,
+    ParallelMap,
     Tap,
     first_rows,
-    in_turn,
+    run_in_sequence,
     split_rows,
     stack_spans,
     untapped,
@@ -74,7 +74,9 @@ class CompactHead:
         self.summary_proj = Linear.load(tensors, "summary_proj")
         self.option_proj = Linear.load(tensors, "option_proj")
 
-    def __call__(self, batch: Sequence[Inputs], spread: Spread = in_turn, tap: Tap = untapped) -> Floats:
+    def __call__(
+        self, batch: Sequence[Inputs], parallel_map: ParallelMap = run_in_sequence, tap: Tap = untapped
+    ) -> Floats:
         lengths = np.array([len(record.hidden) for record in batch])
         hidden = np.empty((lengths.sum(), self.config.hidden_size), np.float32)
         for record, out in zip(batch, split_rows(hidden, lengths), strict=True):

@@ -33,7 +33,7 @@ class Inputs:
     lexical: Floats  # [O, H], each option's mean lm_head row; empty for a head that uses none
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     """Calls independent tasks, on any threads, and returns their results in order."""
 
     def __call__(self, tasks: Iterable[Callable[[], Result]]) -> list[Result]: ...
@@ -42,8 +42,8 @@ class Spread(Protocol):
 Tap = Callable[[str, Floats], Floats]  # is shown each stage's values under the stage's name, and returns them
 
 
-def in_turn(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
-    """The `Spread` that uses no other thread."""
+def run_in_sequence(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    """The `ParallelMap` that uses no other thread."""
     return [task() for task in tasks]
 
 
@@ -52,7 +52,9 @@ def untapped(_: str, values: Floats) -> Floats:
 
 
 class Head(Protocol):
-    def __call__(self, batch: Sequence[Inputs], spread: Spread = in_turn, tap: Tap = untapped) -> Floats:
+    def __call__(
+        self, batch: Sequence[Inputs], parallel_map: ParallelMap = run_in_sequence, tap: Tap = untapped
+    ) -> Floats:
         """The logits [O] of every option in the batch, in order."""
 
 

@@ -8,7 +8,17 @@ from typing import Self
 import numpy as np
 
 from clef_cli.forward.attention import Attention
-from clef_cli.forward.inputs import Floats, Inputs, Ints, Spread, Tap, first_rows, in_turn, stack_spans, untapped
+from clef_cli.forward.inputs import (
+    Floats,
+    Inputs,
+    Ints,
+    ParallelMap,
+    Tap,
+    first_rows,
+    run_in_sequence,
+    stack_spans,
+    untapped,
+)
 from clef_cli.forward.layers import Feedforward, Linear, Norm, Tensors, cosine, gelu
 from clef_cli.forward.memory import Memory, split_memory
 from clef_cli.forward.tokens import TokenEncoder
@@ -46,8 +56,10 @@ class EvidenceLayer:
             Feedforward.load(tensors, f"{name}.feedforward.0", f"{name}.feedforward.3"),
         )
 
-    def __call__(self, r: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread, tap: Tap) -> Floats:
-        r = r + tap(f"{self.name}.attention", self.attention.over(self.query_norm(r), counts, memories, spread))
+    def __call__(
+        self, r: Floats, counts: Ints, memories: Sequence[Memory], parallel_map: ParallelMap, tap: Tap
+    ) -> Floats:
+        r = r + tap(f"{self.name}.attention", self.attention.over(self.query_norm(r), counts, memories, parallel_map))
         return tap(self.name, r + self.feedforward(self.feedforward_norm(r)))
 
 
@@ -75,9 +87,13 @@ class FieldLayer:
             Feedforward.load(tensors, f"{name}.linear1", f"{name}.linear2"),
         )
 
-    def __call__(self, f: Floats, counts: Ints, memories: Sequence[Memory], spread: Spread, tap: Tap) -> Floats:
+    def __call__(
+        self, f: Floats, counts: Ints, memories: Sequence[Memory], parallel_map: ParallelMap, tap: Tap
+    ) -> Floats:
         f = f + tap(f"{self.name}.self_attn", self.self_attn.among(self.norm1(f), counts))
-        f = f + tap(f"{self.name}.multihead_attn", self.multihead_attn.over(self.norm2(f), counts, memories, spread))
+        f = f + tap(
+            f"{self.name}.multihead_attn", self.multihead_attn.over(self.norm2(f), counts, memories, parallel_map)
+        )
         return tap(self.name, f + self.feedforward(self.norm3(f)))
 
 
@@ -100,7 +116,9 @@ class JointHead:
         self.residual_scorer = Feedforward.load(tensors, "residual_scorer.0", "residual_scorer.3")
         self.prior_scale, self.joint_scale, self.gate = effective_scalars(tensors).values()
 
-    def __call__(self, batch: Sequence[Inputs], spread: Spread = in_turn, tap: Tap = untapped) -> Floats:
+    def __call__(
+        self, batch: Sequence[Inputs], parallel_map: ParallelMap = run_in_sequence, tap: Tap = untapped
+    ) -> Floats:
         shapes = [(len(record.question_spans), len(record.option_spans)) for record in batch]
         record_questions, record_options = np.array(shapes).T  # [B]
         record_tokens = np.array([len(record.hidden) for record in batch])  # [B]
@@ -110,7 +128,7 @@ class JointHead:
 
         # Pool: the last token g [B, H], the questions q [Q, H] and the options' contexts c [O, H].
         memory, scale, means = self.encode_tokens(
-            [record.hidden for record in batch], _stacked_spans(batch), spread, tap
+            [record.hidden for record in batch], _stacked_spans(batch), parallel_map, tap
         )
         memories = list(split_memory(memory, scale, record_tokens, shapes))
         g, q, c = np.split(means, [len(batch), len(batch) + len(question_options)])
@@ -124,7 +142,7 @@ class JointHead:
         r += self.option_question_projection(q)[question_of]
         tap("options", r)
         for evidence_layer in self.evidence_layers:
-            r = evidence_layer(r, record_options, memories, spread, tap)
+            r = evidence_layer(r, record_options, memories, parallel_map, tap)
 
         # Fields f [Q, W] start from a summary of their options.
         f = self.question_projection(q)
@@ -134,7 +152,7 @@ class JointHead:
         tap("fields", f)
         unnormalised = [memory._replace(scale=None) for memory in memories]
         for layer in self.layers:
-            f = layer(f, record_questions, unnormalised, spread, tap)
+            f = layer(f, record_questions, unnormalised, parallel_map, tap)
 
         f, o = tap("field_norm", self.field_norm(f)), tap("option_norm", self.option_norm(r))
         prior = self.prior_scale * cosine(lexical, (q + g[record_of])[question_of], 1e-12)

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from clef_cli.forward.inputs import Floats, Ints, Rows, Spread, Tap, first_rows, untapped
+from clef_cli.forward.inputs import Floats, Ints, ParallelMap, Rows, Tap, first_rows, untapped
 from clef_cli.forward.layers import NORM_EPS, Linear, Norm, Tensors, centre, inverse_deviation
 
 _BLOCK_TOKENS = 1280  # enough rows for a product at full rate, few enough to stay in cache
@@ -30,7 +30,9 @@ class TokenEncoder:
         weight[:] = folded.weight
         return cls(hidden_norm, Linear(weight, folded.bias))
 
-    def __call__(self, states: Sequence[Rows], spans: Ints, spread: Spread, tap: Tap) -> tuple[Floats, Floats, Floats]:
+    def __call__(
+        self, states: Sequence[Rows], spans: Ints, parallel_map: ParallelMap, tap: Tap
+    ) -> tuple[Floats, Floats, Floats]:
         """The stacked memory [T, W], the scale [T] that a norm of it would apply, and the mean of x over each span.
 
         The spans [N, 2] count rows of the records' stacked states. Their means are [N, H].
@@ -53,7 +55,9 @@ class TokenEncoder:
 
         sums = np.zeros((len(spans), hidden_size), np.float32)
         starts = range(0, tokens, _BLOCK_TOKENS)
-        for touched, part in spread(partial(encode, start, min(start + _BLOCK_TOKENS, tokens)) for start in starts):
+        for touched, part in parallel_map(
+            partial(encode, start, min(start + _BLOCK_TOKENS, tokens)) for start in starts
+        ):
             sums[touched] += part
         means = centre(sums)
         means /= np.diff(spans).astype(np.float32)

@@ -21,10 +21,10 @@ _LONGEST_PAUSE = 0.1
 
 
 def feed(rows: Iterator[Row], source: Source, role: str | None = None) -> Bursts:
-    """The `rows` that are read from `source`. Anything but a pipe is one burst.
+    """Split the `rows` that are read from `source` into bursts. Anything but a pipe is one burst.
 
-    Given what to call the rows, an empty input is refused, as a failed step before it leaves one. A file is then
-    opened at once, so that a wrong name is reported before a model is loaded.
+    If `role` says what to call the rows, an empty input is refused, since a failed step earlier in a pipe leaves one. A
+    file is then opened at once, so that a wrong name is reported before a model is loaded.
     """
 
     def not_empty() -> Iterator[Row]:
@@ -36,12 +36,14 @@ def feed(rows: Iterator[Row], source: Source, role: str | None = None) -> Bursts
         return chain([first], rows)
 
     def later() -> Iterator[Row]:
+        """Put off the check for an empty input, so that it does not wait on the pipe before the model is loaded."""
         yield from not_empty()
 
     return _bursts(later()) if _is_pipe(source) else iter([not_empty()])
 
 
 def _is_pipe(source: Source) -> bool:
+    """Whether a source is a pipe or a device, whose rows may arrive slowly."""
     if isinstance(source, str | os.PathLike):
         with suppress(OSError, ValueError):
             mode = os.stat(0 if source == STDIN else source).st_mode  # noqa: PTH116 (it may be a descriptor)
@@ -50,10 +52,12 @@ def _is_pipe(source: Source) -> bool:
 
 
 def _bursts(rows: Iterator[Row]) -> Bursts:
+    """Read a pipe's rows on another thread, and end a burst whenever the pipe pauses."""
     arrived: Queue[Row | Exception] = Queue(_ROWS_AHEAD)
     end: Exception | None = None
 
     def read() -> None:
+        """Queue each row as it arrives, and at last the exception that ended the rows."""
         try:
             for row in rows:
                 arrived.put(row)
@@ -62,6 +66,7 @@ def _bursts(rows: Iterator[Row]) -> Bursts:
             arrived.put(error)
 
     def burst() -> Iterator[Row]:
+        """Yield rows until the pipe pauses or ends."""
         nonlocal end
         item, size = arrived.get(), 1
         while not isinstance(item, Exception):

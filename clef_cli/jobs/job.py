@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def done(cls, row: Row, line: Fields, files: Stamps = ()) -> "Outcome":
+        """The outcome of a row whose result is `line`."""
         try:
             return cls(row, line["id"], encode_line(line), files)
         except orjson.JSONEncodeError as error:  # only a Python caller's values can do this
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def failed(cls, row: Row, identifier: RecordId | None, error: ClefError) -> "Outcome":
+        """The outcome of a row that failed, with its place added to the error."""
         return cls(row, identifier, error.at(*record_place(row, identifier)))
 
 
@@ -79,13 +81,13 @@ class Listener:
     """Hears how a job is going. The command prints it; by default nothing is done."""
 
     def note(self, text: str) -> None:
-        pass
+        """Called with a remark for the user, such as that the job is resuming."""
 
     def error(self, error: ClefError) -> None:
-        """A bad row, under `keep_going`."""
+        """Called for each row that fails, under `keep_going`."""
 
     def advance(self, *, reused: bool) -> None:
-        """One more row is behind it."""
+        """Called after each row finishes. `reused` says that its result came from an earlier attempt."""
 
 
 class Shard(NamedTuple):
@@ -96,6 +98,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Shard":
+        """Read a shard that is written as K/N."""
         match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(text))
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise ClefError(f"{option('shard')} expects K/N with K from 1 to N, such as 2/8; found {show(text)}.")
@@ -124,6 +127,7 @@ class JobOptions:
 
     @classmethod
     def checked(cls, keywords: JobKeywords) -> "JobOptions":
+        """The options from a function's keywords, with `shard` parsed."""
         shard = keywords.get("shard")
         given: dict[str, Any] = {**keywords, "shard": None if shard is None else Shard.parse(shard)}
         return cls(**given)
@@ -136,6 +140,7 @@ class Totals(TypedDict):
 
 
 def digest(content: bytes) -> str:
+    """A short hash, by which the journal recognises a row or a setting."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 

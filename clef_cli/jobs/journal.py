@@ -74,12 +74,14 @@ class Journal(ExitStack):
             self.damage = f"{self._kept} is gone or from another version, so nothing says how {output} was made"
 
     def line(self, entry: Entry) -> bytes:
+        """Read the saved line that an entry describes."""
         if self._reading is None:
             self._reading = self.enter_context(self._lines.open("rb"))
         self._reading.seek(entry.offset)
         return self._reading.readline()
 
     def add(self, position: int, key: str, identifier: RecordId, files: Stamps, line: bytes) -> Entry:
+        """Save a finished line and its entry. Both are flushed, so that they survive a kill."""
         lines, entries = self._writing or self._start_writing()
         files = tuple((os.path.abspath(path), stamp) for path, stamp in files)  # noqa: PTH100 (it is faster)
         entry = Entry(position, key, identifier, files, zlib.crc32(line), lines.tell())
@@ -114,6 +116,7 @@ class Journal(ExitStack):
             self._final.unlink()
 
     def _check_ownership(self) -> None:
+        """Refuse to use a file that has a working file's name but was not written by clef."""
         if self.journal.exists() and self.journal.stat().st_size and not _is_journal(self.journal):
             raise ClefError(f"cannot write {self.output}: {self.journal} is in the way. Move or delete it.")
         if self.partial.exists() and self.partial.stat().st_size and not _is_journal(self.journal):
@@ -123,6 +126,7 @@ class Journal(ExitStack):
             )
 
     def _read(self) -> None:
+        """Read the earlier attempts, up to any entry that was half written or whose line has been edited."""
         with self._lines.open("rb") as lines, self._entries.open("rb") as entries:
             for value in _whole_values(entries):
                 if isinstance(value, dict):
@@ -140,7 +144,10 @@ class Journal(ExitStack):
         self.attempts = [attempt for attempt in self.attempts if attempt.entries]
 
     def _start_writing(self) -> tuple[BinaryIO, BinaryIO]:
+        """Open the two working files for appending, after the sound part of any earlier work."""
+
         def continued(earlier: Path, working: Path, end: int) -> BinaryIO:
+            """Open `working` for appending, with the first `end` bytes of `earlier` in it."""
             if end and earlier != working:
                 with earlier.open("rb") as source, write_whole(working) as copy:
                     shutil.copyfileobj(source, copy)
@@ -157,6 +164,7 @@ class Journal(ExitStack):
         return self._writing
 
     def _heading(self, **facts: bool) -> bytes:
+        """The line that starts an attempt in the journal."""
         return json.dumps({"format": "clef-journal", "settings": self.settings, **facts}).encode() + b"\n"
 
 
@@ -167,6 +175,7 @@ def _is_journal(path: Path) -> bool:
 
 
 def _encode(entry: Entry) -> bytes:
+    """An entry as a line of the journal. Its offset is left out, since reading the lines gives that."""
     return json.dumps(entry[:-1]).encode() + b"\n"  # unlike orjson, json keeps a path that is not valid Unicode
 
 
@@ -213,26 +222,33 @@ class FinishedWork:
         return None
 
     def check_length(self, rows: int) -> None:
+        """Refuse to resume on an input that has lost rows which were finished."""
         if any(entry.position >= rows for entry in self._unclaimed.values()):
             raise self._refusal("the input has changed; it is shorter than before")
 
     def _refusal(self, reason: str) -> ClefError:
+        """The error for a job that cannot resume, with the way to start over."""
         instead = f"with {option(self._start_over, True)} instead of" if self._start_over else "without"
         return ClefError(f"cannot resume: {reason}. Run {instead} {option('resume', True)} to start over.")
 
 
 def _by_key(attempts: list[Attempt]) -> dict[str, Entry]:
+    """The attempts' entries by the key of their row. A later attempt wins."""
     return {entry.key: entry for attempt in attempts for entry in attempt.entries}
 
 
 def _changed_settings(journal: Journal) -> str:
+    """Name the settings that differ from those of the latest attempt, for an error."""
     earlier, now = journal.attempts[-1].settings, journal.settings
     changed = [name for name in {**now, **earlier} if earlier.get(name) != now.get(name)]
     return " and ".join(option(name) if name.isidentifier() else name for name in changed) or "the version of clef"
 
 
 def _files_changed(entry: Entry) -> bool:
-    """A file that is gone has not changed: finished records' arrays may be deleted to make room."""
+    """Whether a record's arrays changed since it was finished.
+
+    Deleted ones do not count, so users can free the space.
+    """
     for path, earlier in entry.files:
         with suppress(OSError):
             if stamp_of(Path(path).stat()) != earlier:

@@ -51,12 +51,15 @@ def write_results(job: Job, bursts: Bursts, output: Path | BinaryIO, options: Jo
 
 
 class _Runner:
+    """One run of a job, which counts its outcomes and checks that their ids are unique."""
+
     def __init__(self, job: Job, bursts: Bursts, options: JobOptions) -> None:
         self.job, self.bursts, self.options = job, bursts, options
         self.totals = Totals(done=0, failed=0, errors=[])
         self._seen = SeenIds()
 
     def in_order(self) -> Generator[Outcome, None, None]:
+        """The job's outcomes in input order. One that finishes early is held until those before it are done."""
         if self.options.resume:
             raise ClefError(f"{option('resume', True)} needs {option('output')} with a regular file.")
         waiting: deque[int] = deque()  # the numbers of the rows that were handed out
@@ -73,6 +76,7 @@ class _Runner:
                     yield self._settle(early.pop(waiting.popleft()))
 
     def write_file(self, output: Path) -> None:
+        """Run the job through a journal, reusing finished rows if it resumes, and then write the output file."""
         job, options = self.job, self.options
         settings = {**job.settings, "shard": options.shard}
         with Journal(output, settings, resumed=options.resume, kept_as=job.kept_journal) as journal:
@@ -87,6 +91,7 @@ class _Runner:
                     options.listener.note(f"Resuming after {count(finished.count, 'record')}.")
 
             def hand_out(row: Row) -> bool:
+                """Reuse the row's earlier result if there is one, and say whether the job still has to do it."""
                 position, key = len(entries), job.key(row)
                 earlier = finished.claim(position, key, row) if finished else None
                 entries.append(earlier and self._reuse(journal, earlier._replace(position=position), row))
@@ -115,6 +120,7 @@ class _Runner:
             journal.finish([entry for entry in entries if entry], complete=not failed)
 
     def _finished_work(self, journal: Journal) -> FinishedWork | None:
+        """The earlier work that may be reused; None unless the job resumes."""
         if not self.options.resume:
             if journal.attempts and journal.partial.exists():
                 advice = f"{option('resume', True)} would have continued {journal.partial}"
@@ -123,6 +129,7 @@ class _Runner:
         return FinishedWork(journal, self.job)
 
     def _reuse(self, journal: Journal, entry: Entry, row: Row) -> Entry | None:
+        """Count a row's earlier result as done, and return its entry; None if the row has to be done again."""
         earlier = journal.line(entry)
         if (line := self.job.reuse(row, earlier)) is None:
             return None

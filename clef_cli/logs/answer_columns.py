@@ -67,6 +67,7 @@ class AnswerColumns:
 
 
 def checked_answers(columns: AnswerColumns) -> Answers:
+    """Put every answer's numbers in their options' places, check them, and give the run's `Answers`."""
     failed = columns.of_format(lambda resolved: resolved.written is NO_ANSWER)
     top_only = columns.of_format(lambda resolved: resolved.written.has_confidence)
     _check_size(columns, failed | top_only)
@@ -123,6 +124,9 @@ def target_weights(columns: AnswerColumns) -> tuple[Ints, Doubles]:
 
 
 def _check_size(columns: AnswerColumns, unwritten: Bools) -> None:
+    """Refuse a run whose answers without probabilities would take too much memory once they get a value for each
+    option.
+    """
     if (size := columns.layout.counts[unwritten].sum()) > MAX_UNWRITTEN:
         raise ClefError(
             f"the answers without probabilities have {size:,} options in all, which is over the limit of "
@@ -195,6 +199,7 @@ def _use_logits(columns: AnswerColumns, p: Doubles, logits: Doubles, has_logits:
 
 
 def _place_confidences(columns: AnswerColumns, p: Doubles, top_only: Bools) -> None:
+    """Check the confidence of each answer that has only a top choice, and write it into `p` at that option."""
     rows = np.flatnonzero(top_only)
     confidence = columns.numbers[columns.start[rows]]  # it is such an answer's only number
     out_of_range = ~((confidence >= 0) & (confidence <= 1 + ROUNDING))
@@ -214,6 +219,7 @@ def _place_confidences(columns: AnswerColumns, p: Doubles, top_only: Bools) -> N
 
 
 def _check_choices(columns: AnswerColumns, p: Doubles) -> None:
+    """Refuse an answer whose 'choice' is not its most probable option, allowing for rounding."""
     if all(resolved.choice < 0 for resolved in columns.formats):
         return
     layout, choice = columns.layout, columns.of_format(lambda resolved: resolved.choice)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from clef_cli.errors import ClefError, option, show
 from clef_cli.logs.answer_columns import AnswerColumns
-from clef_cli.logs.log_rows import LogRow, Record
+from clef_cli.logs.log_rows import LogRow, RecordKey
 from clef_cli.logs.predictions import Answer
 from clef_cli.logs.question_options import ResolvedFormat
 from clef_cli.logs.reader import LogFile
@@ -78,7 +78,7 @@ def collect_columns(
 
 def collect_categories(file: LogFile, order: AnswerOrder) -> Categories:
     """Each record's category, on which all its rows in a file must agree."""
-    category_of: dict[Record | None, str] = {}
+    category_of: dict[RecordKey | None, str] = {}
     for row in file.rows:
         if row.category is not None and row.record is not None:
             first = category_of.setdefault(row.record, row.category)
@@ -92,6 +92,7 @@ def collect_categories(file: LogFile, order: AnswerOrder) -> Categories:
 
 
 def _hash_columns(log: LogFile, answers: Sequence[Answer]) -> dict[str, Column]:
+    """A column for each kind of hash that any of the predictions has."""
     texts = {}
     for name in {"state_hash", "fitted_on"} & set(log.names.columns.values()):
         texts[name] = [getattr(answer.row, name) for answer in answers]

@@ -7,7 +7,7 @@ from clef_cli.errors import show
 from clef_cli.files.sources import Fields
 from clef_cli.logs.names import ROLES
 from clef_cli.logs.values import as_text, without_point
-from clef_cli.schema.fields import loose
+from clef_cli.schema.fields import normalise_text
 
 _NO_ERROR = frozenset({"", "none", "null", "nan", "na", "n/a", "ok", "false", "no", "0", "[]", "{}"})
 _NO_SUCCESS = frozenset({"false", "no", "0"})
@@ -26,7 +26,7 @@ class Reported(NamedTuple):
     @property
     def reason(self) -> str:
         """It completes "it ..." in a message."""
-        if loose(self.field) in ("status", "success"):
+        if normalise_text(self.field) in ("status", "success"):
             return f"failed, as its {show(self.field)} is {show(self.value)}"
         return f"failed with {show(self.value)}"
 
@@ -39,16 +39,19 @@ def reported_failure(fields: Mapping[str, Any]) -> Reported | None:
 
 def failure_in(fields: Fields) -> Reported | None:
     """The failure that a reply, or an answer in it, reports under the usual names."""
-    return reported_failure({name: value for name, value in fields.items() if loose(name) in ROLES["error"]})
+    return reported_failure({name: value for name, value in fields.items() if normalise_text(name) in ROLES["error"]})
 
 
 def _report(name: str, value: Any) -> Reported | None:
+    """The failure that a field such as `error`, `status` or `success` reports; None if its value means that all is
+    well.
+    """
     if value is None:
         return None
-    text = without_point(loose(as_text(value) or ""))
-    if loose(name) == "success":
+    text = without_point(normalise_text(as_text(value) or ""))
+    if normalise_text(name) == "success":
         return Reported(name, value, True) if text in _NO_SUCCESS else None
-    if loose(name) == "status":
+    if normalise_text(name) == "status":
         is_http_error = len(text) == 3 and text.isdecimal() and text.startswith(("4", "5"))
         if is_http_error or text in _ERROR_STATUSES or text in _FAILED_STATUSES:
             return Reported(name, value, text in _FAILED_STATUSES)

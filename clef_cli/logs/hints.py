@@ -11,7 +11,7 @@ from typing import Any
 from clef_cli.errors import ClefError, count, option, show, show_all, suggest
 from clef_cli.files.sources import Fields
 from clef_cli.logs.labels import Label
-from clef_cli.logs.log_rows import LogRow, Record
+from clef_cli.logs.log_rows import LogRow, RecordKey
 from clef_cli.logs.names import ROLES, FieldNames, names_the_truth
 from clef_cli.logs.paths import value_at
 from clef_cli.logs.predictions import Answer, Failure
@@ -25,29 +25,30 @@ _SHOWN_CHARACTERS = 24
 _DEEPEST_PATH = 4
 
 
-def field_paths(rows: Iterable[Fields], is_table: bool = False) -> dict[str, Any]:
+def field_paths(rows: Iterable[Fields], is_spreadsheet: bool = False) -> dict[str, Any]:
     """The dotted path of each field of some rows, and of those inside them, with a value that it has."""
     samples: dict[str, Any] = {}
     for fields in rows:
-        for path, value in _walk(fields, "", is_table):
+        for path, value in _walk(fields, "", is_spreadsheet):
             if samples.get(path) is None:
                 samples[path] = value
     return samples
 
 
-def _walk(fields: Fields, prefix: str, is_table: bool) -> Iterator[tuple[str, Any]]:
+def _walk(fields: Fields, prefix: str, is_spreadsheet: bool) -> Iterator[tuple[str, Any]]:
+    """Each field's dotted path and value, including those inside objects, down to a limit."""
     for key, value in fields.items():
         with suppress(ClefError):
-            value = as_object(value, is_table)
+            value = as_object(value, is_spreadsheet)
         yield f"{prefix}{key}", value
         if isinstance(value, Mapping) and prefix.count(".") + 1 < _DEEPEST_PATH and len(value) <= _SHOWN_FIELDS:
-            yield from _walk(value, f"{prefix}{key}.", is_table)
+            yield from _walk(value, f"{prefix}{key}.", is_spreadsheet)
 
 
-def describe_fields(sample: Sequence[Fields], is_table: bool, roles: Sequence[str]) -> str:
+def describe_fields(sample: Sequence[Fields], is_spreadsheet: bool, roles: Sequence[str]) -> str:
     """The fields that some rows have, each with a value, and how to name the one that has any of these roles."""
-    samples = field_paths(sample, is_table)
-    if is_table and len(samples) == 1:
+    samples = field_paths(sample, is_spreadsheet)
+    if is_spreadsheet and len(samples) == 1:
         only = show(next(iter(samples)))
         return f"The table has one column, {only}. If that is a title, remove it: the first row must name the columns."
     parents = {path.rpartition(".")[0] for path in samples}
@@ -80,7 +81,7 @@ def _brief(value: Any) -> str:
 
 
 def _fields(file: LogFile, *roles: str) -> str:
-    return describe_fields(file.sample, file.names.is_table, roles)
+    return describe_fields(file.sample, file.names.is_spreadsheet, roles)
 
 
 def _first_place(file: LogFile) -> tuple[str, ...]:
@@ -93,7 +94,7 @@ def check_names_used(given: Mapping[str, list[str]], files: Sequence[FieldNames]
         for name in names:
             if not name or any(name in file.used[role] for file in files):
                 continue
-            fields = field_paths(sample, any(file.is_table for file in files))
+            fields = field_paths(sample, any(file.is_spreadsheet for file in files))
             earlier = [other for other in names if any(other in file.used[role] for file in files)]
             if name not in fields:
                 why = f"no file has that field.{suggest(name, fields)} The fields are {show_all(fields)}."
@@ -105,7 +106,8 @@ def check_names_used(given: Mapping[str, list[str]], files: Sequence[FieldNames]
 
 
 def unknown_field(keyword: str, name: str, files: Sequence[LogFile]) -> ClefError:
-    fields = {path: None for file in files for path in field_paths(file.sample, file.names.is_table)}
+    """The error for an option that names a field which no row has."""
+    fields = {path: None for file in files for path in field_paths(file.sample, file.names.is_spreadsheet)}
     return ClefError(
         f"{option(keyword)} names {show(name)}, which no row has.{suggest(name, fields)} "
         f"The fields are {show_all(fields)}.",
@@ -114,6 +116,7 @@ def unknown_field(keyword: str, name: str, files: Sequence[LogFile]) -> ClefErro
 
 
 def no_answers(log: LogFile, where: Iterable[str]) -> ClefError:
+    """The error for a file that gave no answers, with the likeliest cause."""
     if not log.sample:
         return ClefError("there are no predictions. Did the step that writes them fail?", log.name)
     if not log.rows:
@@ -144,12 +147,13 @@ def no_answers(log: LogFile, where: Iterable[str]) -> ClefError:
 def _values_seen(log: LogFile, names: Iterable[str]) -> str:
     sentences = []
     for name in names:
-        texts = dict.fromkeys(as_text(value_at(fields, name, log.names.is_table)[1]) for fields in log.sample)
+        texts = dict.fromkeys(as_text(value_at(fields, name, log.names.is_spreadsheet)[1]) for fields in log.sample)
         sentences.append(f"In the first rows, {show(name)} is {show_all(texts)}.")
     return " ".join(sentences)
 
 
 def no_labels(file: LogFile) -> ClefError:
+    """The error for a file that gave no labels, with the likeliest cause."""
     if file.labels or not file.rows or len(file.rows_without_label_field) < len(file.rows):
         return ClefError("nothing is left to evaluate: no prediction has a label.", file.name)
     if file.is_predictions:
@@ -165,6 +169,7 @@ def no_labels(file: LogFile) -> ClefError:
 
 
 def no_id(file: LogFile, row: LogRow) -> ClefError:
+    """The error for a row that cannot be matched because it has no id."""
     if all(other.id is None for other in file.rows):
         problem = (
             "there is no 'id' to match it by. If the files hold the same records in the same order, pass "
@@ -198,6 +203,7 @@ def duplicate_prediction(log: LogFile, first: LogRow, second: LogRow) -> ClefErr
 
 
 def two_labels(first: Label, again: Label, question: str | None) -> ClefError:
+    """The error for a question of one record that has two different labels."""
     earlier, later = sorted((first, again), key=lambda label: label.row.number)
     if first.row is again.row:
         return ClefError(
@@ -219,7 +225,7 @@ def failed_row(failure: Failure, *, can_be_wrong: bool, missing: int = 0) -> Cle
 
 
 def missing_prediction(
-    log: LogFile, label: Label, question: str, answered: Collection[Any], labelled: Collection[Record | None]
+    log: LogFile, label: Label, question: str, answered: Collection[Any], labelled: Collection[RecordKey | None]
 ) -> ClefError:
     """The error for a label that has no answer and no failure.
 
@@ -241,6 +247,7 @@ def missing_prediction(
 def not_in_other_run(
     log: LogFile, answer: Answer, question: Question, other: LogFile, theirs: Question | None
 ) -> ClefError:
+    """The error for an answer that another run lacks, or has with other options."""
     advice = f"Pass {option('missing', 'skip')} to compare only what the runs share."
     lacked = {one.row.record for one in log.all_answers()} - {one.row.record for one in other.all_answers()}
     if answer.row.record in lacked:

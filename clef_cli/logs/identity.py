@@ -46,6 +46,10 @@ def _check_ids(file: LogFile, settings: ReadSettings) -> None:
 
 
 def _pair_by_order(files: Sequence[LogFile]) -> list[str]:
+    """Key every file's records by their position, for `--join order`, and return a name for each position.
+
+    Files with different counts are refused, and so are files whose ids show that their order differs.
+    """
     first, *others = files
     ids = _number_records(first)
     position_of = {identifier: position for position, identifier in enumerate(ids) if identifier is not None}

@@ -12,14 +12,14 @@ from clef_cli.errors import ClefError, at, option
 from clef_cli.logs import hints
 from clef_cli.logs.labels import Label, RowLabels
 from clef_cli.logs.ledger import Ledger
-from clef_cli.logs.log_rows import LogRow, Record
+from clef_cli.logs.log_rows import LogRow, RecordKey
 from clef_cli.logs.predictions import NO_ANSWER, Answer, Failure, RowAnswers
 from clef_cli.logs.reader import LogFile
 from clef_cli.logs.settings import ReadSettings
 from clef_cli.schema.catalog import UNDEFINED, QuestionCatalog
 
-Attempt = tuple[Record | None, str | None]  # a record and a repeat
-LabelsByRecord = dict[Record | None, RowLabels]
+Attempt = tuple[RecordKey | None, str | None]  # a record and a repeat
+LabelsByRecord = dict[RecordKey | None, RowLabels]
 
 # Under --missing wrong, each repeat that a record owes becomes an answer, so a small file could ask for billions.
 _MISSING_PER_ROW = 10
@@ -200,7 +200,7 @@ class Run:
         if not filtered:
             return by_record
 
-        def is_filtered(record: Record | None, question: str | None) -> bool:
+        def is_filtered(record: RecordKey | None, question: str | None) -> bool:
             return (record, None) in filtered or (record, question) in filtered
 
         if any(is_filtered(answer.row.record, answer.question) for answer in self.log.all_answers()):
@@ -209,7 +209,7 @@ class Run:
         kept_questions = self.log.answered_questions | {question for _, question in failed}
         filtered_questions = {question for _, question in filtered} - kept_questions
 
-        def is_kept(record: Record | None, question: str | None) -> bool:
+        def is_kept(record: RecordKey | None, question: str | None) -> bool:
             has_failed = (record, question) in failed or (record, None) in failed
             return question not in filtered_questions and (has_failed or not is_filtered(record, question))
 
@@ -241,10 +241,10 @@ class Run:
         """The failures that no missing label accounts for. A row with no id is only a header or a summary."""
 
         @cache
-        def labels_of(record: Record) -> int:
+        def labels_of(record: RecordKey) -> int:
             return _count_given(self.labels.get(record, {}))
 
-        def is_unlabelled(failure: Failure, record: Record) -> bool:
+        def is_unlabelled(failure: Failure, record: RecordKey) -> bool:
             if failure.question is not None:
                 return not _is_given(self.labels.get(record, {}).get(failure.question))
             answers = self.attempts.get(_attempt_of(failure.row), {}).values()
@@ -255,6 +255,7 @@ class Run:
     def _count_as_wrong(
         self, missing: int, repeats: "_RepeatsOwed", unlabelled_failures: list[Failure], logs: Sequence[LogFile]
     ) -> None:
+        """For `--missing wrong`, add an answer that counts as wrong in place of each missing one."""
         if unlabelled_failures and self.index and self.index.file is self.log:  # the label may be lost with the answer
             raise hints.failed_row(unlabelled_failures[0], can_be_wrong=False)
         limit = max(_MISSING_ALWAYS_ALLOWED, _MISSING_PER_ROW * (len(self.log.rows) + self.ledger.labels["read"]))
@@ -276,6 +277,7 @@ class Run:
         self.skipped = len(left_out)
 
     def _add_wrong_answer(self, attempt: Attempt, question: str | None) -> None:
+        """Add a stand-in for one missing answer, placed at the row that failed if there is one."""
         record, repeat = attempt
         failure = self._failure_of(attempt, question)
         row = failure.row if failure else self._row_of_attempt.get(attempt)
@@ -303,7 +305,7 @@ class _RepeatsOwed:
     """
 
     def __init__(self, logs: Sequence[LogFile]) -> None:
-        self._by_record: dict[Record | None, dict[str | None, None]] = defaultdict(dict)
+        self._by_record: dict[RecordKey | None, dict[str | None, None]] = defaultdict(dict)
         if any(log.names.used["repeat"] for log in logs):
             for row in (row for log in logs for row in log.rows if row.record is not None):
                 self._by_record[row.record][row.repeat] = None
@@ -314,7 +316,7 @@ class _RepeatsOwed:
                 if list(self._by_record[record]) == [None]:
                     del self._by_record[record]
 
-    def of(self, record: Record | None) -> Collection[str | None]:
+    def of(self, record: RecordKey | None) -> Collection[str | None]:
         return self._by_record.get(record, self._most)
 
     def answers_owed(self, labels: LabelsByRecord, total: int) -> int:
@@ -325,6 +327,10 @@ class _RepeatsOwed:
 
 
 def _answers_by_attempt(log: LogFile) -> dict[Attempt, RowAnswers]:
+    """Merge the answers of the rows that have the same record and repeat.
+
+    A question that is answered twice is an error.
+    """
     attempts: dict[Attempt, RowAnswers] = {}
     for answers in log.answers:
         row = _row_of(answers)

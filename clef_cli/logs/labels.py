@@ -103,7 +103,7 @@ class LabelReader:
 
     def _by_question(self, value: Any, question: str | None) -> ByQuestion:
         """A label field holds one label, or an object of labels by question. An object's keys tell which it is."""
-        value = as_object(value, self._names.is_table)
+        value = as_object(value, self._names.is_spreadsheet)
         if type(value) is not dict and not isinstance(value, Mapping):
             is_null = value is None or (isinstance(value, float) and is_blank(value))
             return {} if is_null else {question: value}
@@ -114,8 +114,13 @@ class LabelReader:
 
     def _one_label(self, label: Any) -> Any:
         """Weights that a spreadsheet has in a column for each option are text, like all its cells."""
-        label = as_object(label, self._names.is_table)
-        if not self._names.is_table or not isinstance(label, dict) or "label" in label or "probabilities" in label:
+        label = as_object(label, self._names.is_spreadsheet)
+        if (
+            not self._names.is_spreadsheet
+            or not isinstance(label, dict)
+            or "label" in label
+            or "probabilities" in label
+        ):
             return label
         return {key: as_number(one, "label", True) if isinstance(one, str) else one for key, one in label.items()}
 

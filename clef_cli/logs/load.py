@@ -90,6 +90,7 @@ def _read_by_shortcut(predictions: Source, settings: ReadSettings, own: OwnField
 
 
 def _checked_runs(joined: Joined) -> Runs:
+    """Check the joined columns' numbers and ledgers, and turn them into answers and labels."""
     answers = [
         replace(checked_answers(columns), ledger=ledger.balanced())
         for columns, ledger in zip(joined.columns, joined.ledgers, strict=True)

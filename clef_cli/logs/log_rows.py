@@ -7,7 +7,7 @@ from typing import Any
 
 from clef_cli.errors import ClefError, at, show
 from clef_cli.files.json_text import Parser
-from clef_cli.files.rows import TABLE_ROW, Batch, Row, read_batches
+from clef_cli.files.rows import SPREADSHEET_ROW, Batch, Row, read_batches
 from clef_cli.files.sources import Fields, Source, source_name
 from clef_cli.logs.names import FieldNames, Named
 from clef_cli.logs.paths import value_at
@@ -19,7 +19,7 @@ WHOLE_DOCUMENT = "."  # the name of `rows` in a document that is itself keyed by
 _BATCH_ROWS = 256  # few enough that their cells stay in the processor's cache
 _FIELDS_OF_A_ROW = frozenset({"answers", "probabilities", "questions", "state", "label", *LABEL_FIELDS})
 
-Record = str | int  # a record's id, or its position if the files are paired by their order
+RecordKey = str | int  # a record's id, or its position if the files are paired by their order
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class LogRow:
     id: str | None = None
     question: str | None = None  # the question that a flat row names
     repeat: str | None = None
-    record: Record | None = None  # set once all the files are read
+    record: RecordKey | None = None  # set once all the files are read
     category: str | None = None
     own: dict[str, str] | None = None  # those of the user's own fields that were asked for
     truncated: bool = False
@@ -54,7 +54,7 @@ class LogRow:
 
 def read_id(named: Named, key: str | None, names: FieldNames) -> RecordId | None:
     """A file's stem or a document's key wins over an `id` inside the row, which is often a response's own."""
-    return id_of(named.get("id"), names.is_table) if key is None or names.is_given("id") else key
+    return id_of(named.get("id"), names.is_spreadsheet) if key is None or names.is_given("id") else key
 
 
 def id_of(value: Any, is_cell: bool) -> RecordId | None:
@@ -88,13 +88,13 @@ class LogSource:
 
     def batches(self) -> Iterator[Batch]:
         """The rows, parsed, many at a time."""
-        for batch in read_batches(self._source, self.name, size=_BATCH_ROWS, piped_tables=True):
+        for batch in read_batches(self._source, self.name, size=_BATCH_ROWS, piped_spreadsheets=True):
             yield from self._unpacked(batch.parsed())
 
     def rows(self, parser: Parser) -> Iterator[Row]:
         """The rows one by one. One that cannot be parsed is handed on as it is, so that a job can go on past it."""
         self._numbers = count(1)  # the source may be read more than once
-        for batch in read_batches(self._source, self.name, parser, piped_tables=True):
+        for batch in read_batches(self._source, self.name, parser, piped_spreadsheets=True):
             for row in batch.rows():
                 try:
                     parsed = row.parsed(parser)
@@ -104,7 +104,10 @@ class LogSource:
                     yield from self._rows_in(parsed) or [parsed]
 
     def _unpacked(self, batch: Batch) -> Iterator[Batch]:
-        if batch.unit == TABLE_ROW or not (self._given_names or any("rows" in fields for fields in batch.contents)):
+        """The same rows, with each document replaced by the rows inside it."""
+        if batch.unit == SPREADSHEET_ROW or not (
+            self._given_names or any("rows" in fields for fields in batch.contents)
+        ):
             yield batch
             return
         for row in batch.rows():
@@ -124,6 +127,9 @@ class LogSource:
         return (Row(self.name, "item", next(self._numbers), item, key) for item, key in zip(items, keys, strict=False))
 
     def _find(self, fields: Fields) -> Any:
+        """The rows inside a document, under the name that `--field rows=` gives or under `rows`; None if it is a row
+        itself.
+        """
         for name in self._given_names:
             if name == "":
                 return None

@@ -17,7 +17,7 @@ from clef_cli.errors import ClefError, option, show, show_all
 from clef_cli.files.sources import Fields
 from clef_cli.logs.paths import QUESTION, Keys, flatten_paths
 from clef_cli.logs.values import as_text
-from clef_cli.schema.fields import LABEL_FIELDS, is_blank, loose
+from clef_cli.schema.fields import LABEL_FIELDS, is_blank, normalise_text
 
 # Each role, and the names that it has unless --field gives another.
 ROLES = {
@@ -91,19 +91,26 @@ class FieldNames:
     """
 
     def __init__(
-        self, given: Mapping[str, list[str]], questions: Collection[str], is_table: bool, *, usual_too: bool = True
+        self,
+        given: Mapping[str, list[str]],
+        questions: Collection[str],
+        is_spreadsheet: bool,
+        *,
+        usual_too: bool = True,
     ) -> None:
         """`questions` are the ids that the predictions or a catalog have shown.
 
         Without `usual_too`, a role that --field names never goes by its usual name, as when there is no other file.
         """
-        self.given, self.is_table = given, is_table
+        self.given, self.is_spreadsheet = given, is_spreadsheet
         self.used: dict[str, set[str]] = {role: set() for role in ROLES}
         self.columns: dict[str, str] = {}
         given_names = [name for names in given.values() for name in names]
         self.paths = [name for name in given_names if "." in name]
         self._questions, self._usual_too = questions, usual_too
-        self._taken = set(map(loose, given_names))  # a usual name that is given to a role loses its usual meaning
+        self._taken = set(
+            map(normalise_text, given_names)
+        )  # a usual name that is given to a role loses its usual meaning
         self._passed_over: dict[tuple[str, str], str] = {}  # by role and name, the name that was preferred to it
 
     def renamer(self, roles: tuple[str, ...], question: str = "", *, is_row: bool = True) -> Renamer:
@@ -131,22 +138,24 @@ class FieldNames:
         return any(name == "" or name in self.used[role] for name in self.given.get(role, ()))
 
     def _renamer(self, make_plan: Callable[[Keys], Plan], roles: tuple[str, ...]) -> Renamer:
+        """A function that renames a row's fields to their roles. It makes a plan once for each distinct set of keys."""
         plans: dict[tuple[Any, ...], Plan] = {}
-        paths, is_table = self.paths, self.is_table
+        paths, is_spreadsheet = self.paths, self.is_spreadsheet
 
         def rename(fields: Fields) -> Named:
             if paths:
-                fields = flatten_paths(fields, paths, is_table)
+                fields = flatten_paths(fields, paths, is_spreadsheet)
             keys = tuple(fields)
             plan = plans.get(keys)
             if plan is None:
-                plan = plans[keys] = make_plan(Keys(keys, is_table))
+                plan = plans[keys] = make_plan(Keys(keys, is_spreadsheet))
                 plan.is_needless = _is_needless(plan, set(keys) & {*roles, *_ADDED, *_SEVERAL_FIELDS})
             return fields if plan.is_needless else plan.apply(fields)
 
         return rename
 
     def _plan_roles(self, roles: tuple[str, ...], question: str, is_row: bool, keys: Keys) -> Plan:
+        """Plan how to get each of `roles` from a row, or an answer, that has these keys."""
         plan = Plan()
         for role in roles:
             # Beside a label that --field names, an answer's own `label` is usually the model's.
@@ -159,10 +168,11 @@ class FieldNames:
         return plan
 
     def _plan_labels(self, by_column: bool, keys: Keys) -> Plan:
+        """Plan how to get the labels and the category from a row that has these keys."""
         plan = Plan()
         label_columns = self._label_columns(keys, by_column)
         # A question may be called "category" or "label", and then the column of that name holds its labels.
-        claimed = set(map(loose, label_columns.values())) - self.given.keys()
+        claimed = set(map(normalise_text, label_columns.values())) - self.given.keys()
         for role in _LABEL_ROLES:
             if role not in claimed:
                 _add_role(plan, keys, role, self._names_of(role, keys))
@@ -187,7 +197,7 @@ class FieldNames:
         if role == "error":  # most rows lack these fields, so a file may well have none of them
             # A name is read beside the usual ones, so that mistyping it hides no failure.
             names = [*given, *(name for name in ROLES[role] if "" not in given and name not in self._taken)]
-            in_any_case = [key for key in keys.exact if loose(key) in map(loose, filter(None, names))]
+            in_any_case = [key for key in keys.exact if normalise_text(key) in map(normalise_text, filter(None, names))]
             return in_any_case + [name for name in names if name and keys.find(name) is None and keys.family(name)]
         for name in given:
             if name == "":
@@ -201,6 +211,8 @@ class FieldNames:
         return self._usual_names(role, keys) if not given or (usual_too and self._usual_too) else []
 
     def _usual_names(self, role: str, keys: Keys) -> list[str]:
+        """Which of the usual names for a role a row has, leaving out those that `--field` gave to other roles."""
+
         def present(names: Iterable[str]) -> list[str]:
             return [name for name in names if name not in self._taken and _has(keys, role, name)]
 
@@ -237,7 +249,7 @@ class FieldNames:
         columns = self._question_keys(keys)
         # In JSON, a row that has a field for labels may use its questions' names for other things.
         others = [name for name in ("questions", *LABEL_FIELDS, "label") if name in keys.exact and name not in columns]
-        if others and not self.is_table:
+        if others and not self.is_spreadsheet:
             self._use("label", others[0], passed_over=list(columns))
             return {}
         _check_case(keys, self._questions)
@@ -247,7 +259,7 @@ class FieldNames:
 
     def _question_keys(self, keys: Keys) -> dict[str, str]:
         """The keys that are named after known questions, by question."""
-        if self.is_table:
+        if self.is_spreadsheet:
             return {question: key for question in sorted(self._questions) if (key := keys.find(question))}
         return {key: key for key in keys.exact if key in self._questions}
 
@@ -262,9 +274,11 @@ class FieldNames:
         found = matches(patterns)
         if QUESTION in patterns and not found:  # a bare {question} fits any column, so other clues come first
             found = list(self._question_keys(keys)) or matches(chain.from_iterable(self.given.values()))
-            found = found or [key for key in keys.exact if key not in self.columns and loose(key) not in RESERVED]
-        if self.is_table:
-            known = Keys(self._questions, is_table=True)
+            found = found or [
+                key for key in keys.exact if key not in self.columns and normalise_text(key) not in RESERVED
+            ]
+        if self.is_spreadsheet:
+            known = Keys(self._questions, is_spreadsheet=True)
             found = [known.find(question) or question for question in found]
         return list(dict.fromkeys(found))
 
@@ -281,6 +295,10 @@ def _is_needless(plan: Plan, keys_like_roles: set[str]) -> bool:
 
 
 def _add_role(plan: Plan, keys: Keys, role: str, names: list[str]) -> None:
+    """Add to a plan how to get a role from the fields `names`.
+
+    Unless the role takes several fields, they must agree.
+    """
     if not names:
         return
     if role in _SEVERAL_FIELDS:
@@ -312,10 +330,10 @@ def _has(keys: Keys, role: str, name: str) -> bool:
 
 def _check_case(keys: Keys, names: Collection[str]) -> None:
     """JSON keys are matched exactly, so a label field in another case would be lost without a word."""
-    for key in () if keys.is_table else keys.exact:
-        if key not in names and loose(key) in names:
+    for key in () if keys.is_spreadsheet else keys.exact:
+        if key not in names and normalise_text(key) in names:
             raise ClefError(
-                f"it has {show(key)} for {show(loose(key))}. Rename it, or name the field that holds the labels "
+                f"it has {show(key)} for {show(normalise_text(key))}. Rename it, or name the field of the labels "
                 f"with {option('field', {'label': 'NAME'})}."
             )
 

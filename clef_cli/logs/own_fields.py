@@ -5,7 +5,7 @@ from clef_cli.logs.names import RESERVED, FieldNames
 from clef_cli.logs.paths import value_at
 from clef_cli.logs.settings import OwnFields
 from clef_cli.logs.values import as_text
-from clef_cli.schema.fields import checked_text, is_blank, loose, plain
+from clef_cli.schema.fields import checked_text, is_blank, normalise_text, plain
 from clef_cli.schema.hashes import state_hash
 
 # These are read for a role, and may still be of use to the user beside each answer.
@@ -25,12 +25,12 @@ class OwnFieldReader:
         """A row's values as text, without those that are empty."""
         values = {}
         for name in self._wanted.names:
-            has_field, value = value_at(fields, name, self._names.is_table)
+            has_field, value = value_at(fields, name, self._names.is_spreadsheet)
             if has_field:
                 values[name] = value
         if self._wanted.every:
             values |= {name: value for name, value in fields.items() if isinstance(name, str) and self._is_own(name)}
-        texts = {name: as_text(value, self._names.is_table) for name, value in values.items()}
+        texts = {name: as_text(value, self._names.is_spreadsheet) for name, value in values.items()}
         if self._wanted.state:
             texts |= self._state_hash(fields)
         for name in texts:
@@ -44,7 +44,7 @@ class OwnFieldReader:
 
     def _is_own(self, name: str) -> bool:
         role = self._names.columns.get(name)
-        return name not in RESERVED and (role is None or role in _OWN_ROLES or loose(name) in _OWN_NAMES)
+        return name not in RESERVED and (role is None or role in _OWN_ROLES or normalise_text(name) in _OWN_NAMES)
 
     def _state_hash(self, fields: Fields) -> dict[str, str | None]:
         """The hash of a row's state, or else the hash that it has."""

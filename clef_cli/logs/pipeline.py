@@ -75,6 +75,7 @@ def read_files(
 
 
 def join_files(logs: list[LogFile], label_file: LogFile | None, settings: ReadSettings) -> Joined:
+    """Join the runs to their labels, settle every question and target, and collect the answers into columns."""
     names_by_position = identify_records(logs, label_file, settings)
     name_unnamed_question(logs, label_file, settings)
     index = None if label_file is None else LabelIndex(label_file, settings.catalog)

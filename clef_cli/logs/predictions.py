@@ -19,7 +19,7 @@ from clef_cli.logs.log_rows import LogRow
 from clef_cli.logs.names import ANSWER_ROLES, FieldNames, Named
 from clef_cli.logs.values import as_number, as_object, as_text, as_truth
 from clef_cli.schema.catalog import level_texts
-from clef_cli.schema.fields import is_blank, loose, mapping, pick, plain
+from clef_cli.schema.fields import is_blank, mapping, normalise_text, pick, plain
 from clef_cli.schema.questions import TYPE_SPELLINGS, TYPES, default_options, name, type_name
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class AnswerReader:
     """
 
     def __init__(self, names: FieldNames, known: KnownNames, *, with_labels: bool) -> None:
-        self._names, self._known, self._is_table = names, known, names.is_table
+        self._names, self._known, self._is_spreadsheet = names, known, names.is_spreadsheet
         self.numbers = array("d")
         self.formats: dict[tuple[Any, ...], AnswerFormat] = {}
         # An answer inside a row may have its own error and label. Those of a flat row are the row's.
@@ -125,7 +125,7 @@ class AnswerReader:
         if nested is None:
             return {row.question: self._flat_answer(fields, "")}
         by_question: dict[str | None, Named] = {}
-        for question, answer in _by_question(nested, self._is_table).items():
+        for question, answer in _by_question(nested, self._is_spreadsheet).items():
             try:
                 if answer:
                     by_question[question] = self._rename_nested(answer)
@@ -137,7 +137,7 @@ class AnswerReader:
         """The answer among a row's own fields, together with those of any object under the role `answer`."""
         rename = self._flat_renamer(question)
         answer = rename(fields)
-        if "answer" in answer and isinstance(inner := as_object(answer["answer"], self._is_table), Mapping):
+        if "answer" in answer and isinstance(inner := as_object(answer["answer"], self._is_spreadsheet), Mapping):
             merged = {role: value for role, value in rename({**fields, **inner}).items() if role in _ANSWER_FIELDS}
             return merged | dict(self._rename_inner(inner))
         return answer
@@ -163,7 +163,7 @@ class AnswerReader:
 
     def _failure(self, failure: Reported, fields: Named) -> str:
         """The reason for a failure that is reported. It stands even beside an answer, which may be a fallback."""
-        is_named = loose(failure.field) in map(loose, self._names.given.get("error", ()))
+        is_named = normalise_text(failure.field) in map(normalise_text, self._names.given.get("error", ()))
         is_doubtful = failure.may_mark_a_mistake and not is_named
         if is_doubtful and type(self._read_format(fields, False)) is AnswerFormat:
             raise ClefError(
@@ -175,7 +175,7 @@ class AnswerReader:
 
     def _read_format(self, fields: Named, is_calibrated: bool) -> AnswerFormat | str:
         """Append an answer's numbers to `numbers`, and return its format. If it is no answer, return the reason."""
-        is_cell = self._is_table
+        is_cell = self._is_spreadsheet
         type_ = fields.get("type")
         if type_ not in TYPES and (type_ := _read_type(type_)) is not None and type_ not in TYPES:
             return f"has the type {show(type_)}, which is not noul, choice or score"
@@ -231,16 +231,16 @@ class AnswerReader:
         """Append the probabilities or the logits, and return their keys. Nothing but nulls or NaN counts as none."""
         given = fields.get(role)
         if type(given) is not dict:
-            given = as_object(given, self._is_table)
+            given = as_object(given, self._is_spreadsheet)
             if role == "probabilities" and type_ in (None, "noul") and not isinstance(given, list | Mapping):
                 return ()  # one number is the probability of true
-            given = _as_dict(given, role, _option_ids(fields, self._is_table), type_)
+            given = _as_dict(given, role, _option_ids(fields, self._is_spreadsheet), type_)
         values = list(given.values())
         for value in values:
             if type(value) is not float or value != value:  # anything but a plain number needs a closer look
                 if all(map(is_blank, values)):
                     return ()
-                values = [as_number(value, role, self._is_table) for value in values]
+                values = [as_number(value, role, self._is_spreadsheet) for value in values]
                 break
         self.numbers.fromlist(values)
         return tuple(given)
@@ -249,8 +249,8 @@ class AnswerReader:
         """Append a noul's one number, and return the field that gave it."""
         for role in ("probabilities", "noul", "probability"):
             value = fields.get(role)
-            if not is_blank(value) and not isinstance(as_object(value, self._is_table), list | dict):
-                self.numbers.append(as_number(value, role, self._is_table))
+            if not is_blank(value) and not isinstance(as_object(value, self._is_spreadsheet), list | dict):
+                self.numbers.append(as_number(value, role, self._is_spreadsheet))
                 return role
         return None
 
@@ -290,7 +290,7 @@ def _by_question(answers: Any, is_cell: bool) -> Mapping[str, Fields]:
 def _read_type(value: Any) -> str | None:
     """The type in its usual spelling, or as it is written if clef does not know it."""
     if isinstance(value, str):
-        return TYPE_SPELLINGS.get(value) or TYPE_SPELLINGS.get(loose(value), value.strip()) or None
+        return TYPE_SPELLINGS.get(value) or TYPE_SPELLINGS.get(normalise_text(value), value.strip()) or None
     return None if is_blank(value) else type_name(value)
 
 
@@ -345,6 +345,7 @@ def _read_legend(value: Any, type_: str | None, is_cell: bool) -> tuple[str, ...
 
 
 def _legend_texts(items: tuple[tuple[Any, Any], ...]) -> tuple[str, ...]:
+    """A score's level texts from the items of its `legend`; empty if they are only the levels' numbers."""
     numbers = default_options("score", len(items))
     by_level = {str(level): text for level, text in items}
     if by_level.keys() != set(numbers):

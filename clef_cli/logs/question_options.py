@@ -10,7 +10,7 @@ from clef_cli.logs.predictions import AnswerFormat
 from clef_cli.logs.targets import TargetResolver, target_resolver
 from clef_cli.logs.values import without_point
 from clef_cli.schema.catalog import Definition
-from clef_cli.schema.fields import is_blank, loose
+from clef_cli.schema.fields import is_blank, normalise_text
 from clef_cli.schema.questions import NOUL_OPTIONS, NOUL_WORDS, Question, name
 
 _NO_VALUE_MARKS = ("NA", "#N/A", "<NA>", "NULL", "\\N")  # as R, Excel, pandas and databases write a missing value
@@ -75,6 +75,7 @@ def resolve_format(
 
 
 def _logit_indices(written: AnswerFormat, question: Question) -> tuple[int, ...]:
+    """For each of the question's options, where its logit is among the answer's numbers."""
     if not written.logits:
         return ()
     _, options, indices = _canonical_options(question.type, *written.logits)
@@ -118,13 +119,14 @@ def infer_options(
                 f"the options with {option('questions')}."
             )
     texts = {without_point(name(text, "a label").strip()) for text in [*choices, *labelled] if not is_blank(text)}
-    spellings = {loose(text): text for text in sorted(texts)}  # one of each, whatever the order of the rows
+    spellings = {normalise_text(text): text for text in sorted(texts)}  # one of each, whatever the order of the rows
     if type_ is None and spellings.keys() <= NOUL_WORDS.keys() and spellings.keys() - {"0", "1"}:
         return Definition("noul", NOUL_OPTIONS)
     return Definition("choice", Question.checked("", "choice", spellings.values()).options)
 
 
 def _options_named_by(label: Any) -> list[Any]:
+    """The options that a label mentions, in any of its forms."""
     if not isinstance(label, dict | Mapping):
         return [label]
     if "noul" in label:

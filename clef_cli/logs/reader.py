@@ -7,7 +7,7 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 from clef_cli.errors import ClefError, at
-from clef_cli.files.rows import TABLE_ROW, Batch
+from clef_cli.files.rows import SPREADSHEET_ROW, Batch
 from clef_cli.files.sources import Fields
 from clef_cli.logs.failures import Reported, reported_failure, unwrap_result
 from clef_cli.logs.labels import KnownNames, Label, LabelReader, RowLabels
@@ -74,17 +74,17 @@ def read_predictions(
     source: LogSource, settings: ReadSettings, known: KnownNames, own: OwnFields, *, with_labels: bool
 ) -> LogFile:
     """Read a file of predictions, and add its questions and options to `known`."""
-    batches, is_table = _batches_of(source)
-    names = FieldNames(settings.given_names, known.questions, is_table)
+    batches, is_spreadsheet = _batches_of(source)
+    names = FieldNames(settings.given_names, known.questions, is_spreadsheet)
     file = LogFile(source.name, names, is_predictions=True)
     return _FileReader(file, known, own, settings.conditions, with_labels=with_labels).read(batches, source)
 
 
 def read_labels(source: LogSource, settings: ReadSettings, known: KnownNames, own: OwnFields) -> LogFile:
-    batches, is_table = _batches_of(source)
+    batches, is_spreadsheet = _batches_of(source)
     # `--field choice=label` is about the predictions, and leaves `label` its usual meaning here.
     given = {role: names for role, names in settings.given_names.items() if role not in ("answer", *ANSWER_ROLES)}
-    file = LogFile(source.name, FieldNames(given, known.questions, is_table), is_predictions=False)
+    file = LogFile(source.name, FieldNames(given, known.questions, is_spreadsheet), is_predictions=False)
     return _FileReader(file, known, own, {}, with_labels=True).read(batches, source)
 
 
@@ -92,7 +92,7 @@ def _batches_of(source: LogSource) -> tuple[Iterator[Batch], bool]:
     """A source's rows, and whether they are a spreadsheet's."""
     batches = source.batches()
     first = next(batches, None)
-    return (batches, False) if first is None else (chain([first], batches), first.unit == TABLE_ROW)
+    return (batches, False) if first is None else (chain([first], batches), first.unit == SPREADSHEET_ROW)
 
 
 class _FileReader:
@@ -105,7 +105,7 @@ class _FileReader:
         self._answers = AnswerReader(file.names, known, with_labels=with_labels)
         self._labels = LabelReader(file.names, known)
         self._own = OwnFieldReader(own, file.names) if any(own) else None
-        self._filter = RowFilter(where, file.names.is_table) if where else None
+        self._filter = RowFilter(where, file.names.is_spreadsheet) if where else None
         self._rename_row = file.names.renamer(_PREDICTION_ROW_ROLES if file.is_predictions else _LABEL_ROW_ROLES)
         self._rename_labels = file.names.label_renamer(by_column=not file.is_predictions)
         self._rename_category = file.names.renamer(("category",))
@@ -117,6 +117,7 @@ class _FileReader:
         self._waiting: list[tuple[LogRow, Fields, WrittenAnswers, bool]] = []
 
     def read(self, batches: Iterator[Batch], source: LogSource) -> LogFile:
+        """Read every row. The labels of rows without answers are read last, once all the questions are known."""
         file = self._file
         read_row = self._read_prediction_row if file.is_predictions else self._read_label_row
         for batch in batches:
@@ -146,6 +147,7 @@ class _FileReader:
         self._keep(row, fields)
 
     def _read_prediction_row(self, row: LogRow, fields: Fields, key: str | None) -> None:
+        """Read one row of predictions: its identity, its answers or failures, and any labels that it carries."""
         if "result" in fields:
             fields = unwrap_result(fields)
         named = self._identify(row, fields, key)
@@ -161,7 +163,7 @@ class _FileReader:
         elif self._with_labels:
             self._waiting.append((row, fields, written, is_kept))
         elif is_kept and "category" in self._names.given:
-            row.category = read_category(self._rename_category(fields).get("category"), self._names.is_table)
+            row.category = read_category(self._rename_category(fields).get("category"), self._names.is_spreadsheet)
         if is_kept:
             self._keep(row, fields)
         else:
@@ -175,14 +177,15 @@ class _FileReader:
         if identifier is not None:
             row.id = str(identifier)
         if "question" in named and not isinstance(named["question"], dict | list):
-            row.question = as_text(named["question"], self._names.is_table)
+            row.question = as_text(named["question"], self._names.is_spreadsheet)
         if "repeat" in named:
-            row.repeat = as_text(named["repeat"], self._names.is_table)
+            row.repeat = as_text(named["repeat"], self._names.is_spreadsheet)
         return named
 
     def _passes_filter(
         self, where: RowFilter, row: LogRow, fields: Fields, written: WrittenAnswers, failure: Reported | None
     ) -> bool:
+        """Whether `--where` keeps a row: it matches, or it has a failure that the filter must not hide."""
         unmet = where.unmet(fields)
         if not unmet:
             return True
@@ -199,13 +202,13 @@ class _FileReader:
         """Returns whether the row has any answer."""
         self._read_origin(fields)
         if "truncated" in named:
-            row.truncated = as_truth(named["truncated"], self._names.is_table) is True
+            row.truncated = as_truth(named["truncated"], self._names.is_spreadsheet) is True
         if "usage" in named:
-            row.input_tokens = _input_tokens(named["usage"], self._names.is_table)
+            row.input_tokens = _input_tokens(named["usage"], self._names.is_spreadsheet)
         if "state_hash" in named:
-            row.state_hash = as_text(named["state_hash"], self._names.is_table)
+            row.state_hash = as_text(named["state_hash"], self._names.is_spreadsheet)
         if "fitted_on" in named:
-            row.fitted_on = as_text(named["fitted_on"], self._names.is_table)
+            row.fitted_on = as_text(named["fitted_on"], self._names.is_spreadsheet)
         answers, failures = self._answers.read_row(written, row, failure, self._is_calibrated)
         self._known.questions.update(written)
         self._known.questions.discard(None)
@@ -223,6 +226,10 @@ class _FileReader:
             self._origin_fields, self._is_calibrated = parts, origin.calibration is not None
 
     def _read_labels(self, row: LogRow, fields: Fields, written: WrittenAnswers, is_kept: bool) -> None:
+        """Read a row's labels, including those inside its answers.
+
+        A filtered row's labels are set aside, to be counted.
+        """
         file = self._file
         named = self._rename_labels(fields)
         labels, has_field = self._labels.read_row(named, row)
@@ -239,7 +246,7 @@ class _FileReader:
             file.labels.append(some)
             file.labelled_questions.update(some)
         if "category" in named:
-            row.category = read_category(named["category"], self._names.is_table)
+            row.category = read_category(named["category"], self._names.is_spreadsheet)
         if not has_field:
             self._note_missing_label_field(row, fields, labels)
 

@@ -20,7 +20,7 @@ import orjson
 from clef_cli.errors import ClefError
 from clef_cli.files.rows import Batch
 from clef_cli.files.sources import Source, can_be_read_again
-from clef_cli.files.spreadsheets import Table
+from clef_cli.files.spreadsheets import SpreadsheetRows
 from clef_cli.logs.identity import position_name
 from clef_cli.logs.labels import KnownNames
 from clef_cli.logs.ledger import Ledger
@@ -32,7 +32,7 @@ from clef_cli.logs.reader import read_predictions
 from clef_cli.logs.settings import OwnFields, ReadSettings
 from clef_cli.ragged import Doubles, Ints, Ragged
 from clef_cli.schema.answers import Categories
-from clef_cli.schema.fields import loose
+from clef_cli.schema.fields import normalise_text
 
 _FEWEST_PER_KIND = 4  # records, on average, for the shortcut to pay
 _KINDS_ALWAYS_ALLOWED = 256
@@ -69,7 +69,7 @@ class _FlatRows:
         first = next(batches, None)
         _require(first is not None)
         assert first is not None
-        self._is_table, self._keys = isinstance(first.contents, Table), list(first.contents[0])
+        self._is_spreadsheet, self._keys = isinstance(first.contents, SpreadsheetRows), list(first.contents[0])
         self._choose_columns(first, settings, own)
         self._kinds: dict[tuple[Any, ...], int] = defaultdict(count().__next__)
         self._first_rows: list[dict[str, Any]] = []  # of each kind
@@ -102,8 +102,11 @@ class _FlatRows:
 
         def is_asked_for(key: Any) -> bool:
             """Whether --by or --field may read the key, as a whole or as the start of a path."""
-            text, names = loose(str(key)), [*own.names, *log.names.paths]
-            return any(loose(name).startswith(text) or text.startswith(loose(name)) or "{" in name for name in names)
+            text, names = normalise_text(str(key)), [*own.names, *log.names.paths]
+            return any(
+                normalise_text(name).startswith(text) or text.startswith(normalise_text(name)) or "{" in name
+                for name in names
+            )
 
         varying = {*id_keys, *self._number_keys}
         _require(not own.names or not any(map(is_asked_for, varying)))
@@ -112,17 +115,20 @@ class _FlatRows:
 
     def _columns(self, batch: Batch) -> dict[str, list[Any]]:
         _require(batch.keys is None)
-        if isinstance(batch.contents, Table):
+        if isinstance(batch.contents, SpreadsheetRows):
             return batch.contents.columns
         _require(set(map(tuple, batch.contents)) == {tuple(self._keys)})
         return dict(zip(self._keys, map(list, zip(*map(dict.values, batch.contents), strict=True)), strict=True))
 
     def _read_kinds(self, columns: dict[str, list[Any]]) -> Ints:
+        """Number the rows by kind, where rows of one kind differ only in their ids and numbers, and keep the first of
+        each.
+        """
         parts: list[Iterable[Any]] = [repeat(None, len(columns[self._keys[0]]))]
         for key in self._kind_keys:  # 1, 1.0 and true are equal in Python, but not as labels
-            is_text = self._is_table or set(map(type, columns[key])) == {str}
+            is_text = self._is_spreadsheet or set(map(type, columns[key])) == {str}
             parts.append(columns[key] if is_text else map(repr, columns[key]))
-        for key in () if self._is_table else self._number_keys:
+        for key in () if self._is_spreadsheet else self._number_keys:
             parts.append(map(_shape_and_numbers(columns[key])[0], columns[key]))
         kinds = np.fromiter(map(self._kinds.__getitem__, zip(*parts, strict=True)), np.int64)
         for kind in range(len(self._first_rows), len(self._kinds)):
@@ -134,7 +140,7 @@ class _FlatRows:
         """All the numbers, row by row. Each must be a plain, finite one."""
         cells = [columns[key] for key in self._number_keys]
         try:
-            if self._is_table:  # orjson reads long decimals four times as fast as `float`
+            if self._is_spreadsheet:  # orjson reads long decimals four times as fast as `float`
                 values = orjson.loads(f"[{','.join(chain.from_iterable(cells))}]")
                 _require(len(values) == len(cells) * len(cells[0]))
             else:
@@ -145,10 +151,10 @@ class _FlatRows:
         except (TypeError, OverflowError, orjson.JSONDecodeError):
             raise _NoShortcutError from None
         _require(np.isfinite(numbers).all())
-        return numbers.reshape(len(cells), -1).T.ravel() if self._is_table else numbers
+        return numbers.reshape(len(cells), -1).T.ravel() if self._is_spreadsheet else numbers
 
     def _read_ids(self, values: list[Any]) -> Any:
-        ids = list(map(id_of, values, repeat(self._is_table)))
+        ids = list(map(id_of, values, repeat(self._is_spreadsheet)))
         _require(None not in ids)
         encoded = "\0".join(map(str, ids)).encode().split(b"\0")
         _require(len(encoded) == len(ids) and max(map(len, encoded)) <= _LONGEST_ID)
@@ -164,13 +170,17 @@ class _FlatRows:
         for number, record in enumerate(records.examples.tolist()):
             for index in records.rows_of(record):
                 row = dict(self._first_rows[self.kind[index]])
-                indices = map(str if self._is_table else float, count(int(self.layout.starts[index])))
+                indices = map(str if self._is_spreadsheet else float, count(int(self.layout.starts[index])))
                 row |= {key: _with_numbers(row[key], indices) for key in self._number_keys}
                 rows.append(row | ({self._id_key: f"{number:0{width}}"} if self._id_key else {}))
         return self._as_source(rows)
 
     def _as_source(self, rows: list[dict[str, Any]]) -> Source:
-        return Table(self._keys, [[row[key] for row in rows] for key in self._keys]) if self._is_table else rows
+        return (
+            SpreadsheetRows(self._keys, [[row[key] for row in rows] for key in self._keys])
+            if self._is_spreadsheet
+            else rows
+        )
 
 
 def _shape_and_numbers(column: list[Any]) -> tuple[Callable[[Any], Any], Callable[[Any], Iterable[Any]]]:
@@ -226,6 +236,7 @@ class _Records:
 
 
 def _copied_to_all(examples: Joined, rows: _FlatRows, records: _Records) -> Joined:
+    """Build the columns of the whole file by copying each example's result to all the records of its kind."""
     [columns], [ledger] = examples.columns, examples.ledgers
     _require(ledger == _plain_ledger(columns.target) and examples.skipped == _plain_skipped(columns.target))
     _require(columns.repeat is None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from clef_cli.errors import ClefError, option, show, show_all, suggest
 from clef_cli.logs.values import without_point
-from clef_cli.schema.fields import decoded, is_blank, is_number, loose, plain
+from clef_cli.schema.fields import decoded, is_blank, is_number, normalise_text, plain
 from clef_cli.schema.questions import NOUL_WORDS, Question, name
 
 # The place of the one right option among a question's options, or weights by place that sum to 1.
@@ -58,13 +58,14 @@ class TargetResolver:
         return target
 
     @cached_property
-    def _loose_places(self) -> Mapping[str, list[int]]:
+    def _normalised_places(self) -> Mapping[str, list[int]]:
         places = defaultdict(list)
         for place, text in enumerate(self.levels if self.type == "score" else self.options):
-            places[loose(text)].append(place)
+            places[normalise_text(text)].append(place)
         return places
 
     def _scalar_target(self, label: Any) -> Target | None:
+        """The target of a label that is a single value; None if it is blank."""
         is_a_name = isinstance(label, str) and (label in self._places or label in self.levels)
         if is_blank(label) and not is_a_name:
             return None
@@ -75,6 +76,9 @@ class TargetResolver:
         return self._named_target(label)
 
     def _object_target(self, label: Mapping[Any, Any]) -> Target | None:
+        """The target of a label that is an object: weights by option, or a wrapper around 'probabilities', 'noul' or
+        'label'.
+        """
         weights = decoded(label.get("probabilities"))
         if isinstance(weights, dict | Mapping):
             return self._soft_target(weights)
@@ -88,6 +92,7 @@ class TargetResolver:
         return self._soft_target(label)
 
     def _soft_target(self, weights: Mapping[Any, Any]) -> Target:
+        """The target of a label that gives weights by option, scaled to sum to 1."""
         target: dict[int, float] = {}
         for key, weight in weights.items():
             if weight is None:
@@ -111,18 +116,19 @@ class TargetResolver:
         return {place: weight / total for place, weight in target.items()}
 
     def _named_target(self, label: Any) -> Target:
+        """The target of a label that names one option: exactly if possible, and else regardless of case and spacing."""
         written = name(label, "a label")
         if self.type == "score":
             return self._level_target(label)
         text = without_point(written)
         if self.type == "noul":
-            if word := NOUL_WORDS.get(loose(text)):
+            if word := NOUL_WORDS.get(normalise_text(text)):
                 return self._places[word]
             raise ClefError(f"the label {show(label)} is not true, false, yes, no, 1 or 0.")
         for spelling in (written, text):
             if spelling in self._places:
                 return self._places[spelling]
-        matches = self._loose_places.get(loose(written), [])
+        matches = self._normalised_places.get(normalise_text(written), [])
         if len(matches) == 1:
             return matches[0]
         problem = "fits several" if matches else "is not one"
@@ -150,7 +156,9 @@ class TargetResolver:
         return {int(low): 1 - fraction, int(low) + 1: fraction} if fraction else int(low)
 
     def _levels_named(self, text: str) -> list[int]:
-        alike = self._loose_places.get(loose(text)) or self._loose_places.get(without_point(text.strip()), [])
+        alike = self._normalised_places.get(normalise_text(text)) or self._normalised_places.get(
+            without_point(text.strip()), []
+        )
         return [place for place in alike if self.levels[place] == text] or alike
 
     def _check_one_reading(self, label: str, number: int) -> None:

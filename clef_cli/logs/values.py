@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from clef_cli.errors import ClefError, show
-from clef_cli.schema.fields import checked_text, decoded, is_blank, loose, plain
+from clef_cli.schema.fields import checked_text, decoded, is_blank, normalise_text, plain
 from clef_cli.schema.questions import NOUL_WORDS
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+")
@@ -62,7 +62,7 @@ def as_truth(value: Any, is_cell: bool) -> bool | None:
     """None for anything but true and false."""
     if isinstance(value, bool | np.bool):
         return bool(value)
-    if is_cell and isinstance(value, str) and (word := NOUL_WORDS.get(loose(value))):
+    if is_cell and isinstance(value, str) and (word := NOUL_WORDS.get(normalise_text(value))):
         return word == "true"
     return None
 

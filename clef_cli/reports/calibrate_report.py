@@ -38,6 +38,8 @@ def describe_calibration(result: CalibrationResult, view: View) -> Document:
 
 
 def _scalings(result: CalibrationResult, view: View) -> list[Block]:
+    """The table of fitted temperatures, with log loss and ECE before and after."""
+
     def gains(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
         return [number(group.get(metric)) for metric in _GAINS for group in (before, after)]
 
@@ -68,6 +70,7 @@ def _scalings(result: CalibrationResult, view: View) -> list[Block]:
 
 
 def _thresholds(fits: Mapping[str, ThresholdFit], target: float, view: View) -> list[Block]:
+    """The table of each question's threshold, with notes on those that have none."""
     shown, hidden = parts.worst(fits.items(), lambda item: item[1]["n"], view)
     lines = [
         Line(
@@ -95,6 +98,7 @@ def _thresholds(fits: Mapping[str, ThresholdFit], target: float, view: View) -> 
 
 
 def _cuts(fits: Mapping[str, CutFit]) -> list[Block]:
+    """The table of each noul's cut, with notes on those that have none."""
     lines = [
         Line(
             [
@@ -119,10 +123,12 @@ def _cuts(fits: Mapping[str, CutFit]) -> list[Block]:
 
 
 def _advice(fit: ThresholdFit | TargetFit) -> list[str]:
+    """The cells for a target that was missed: the best target, and the labels needed."""
     return [precise(fit["best_target"]), number(fit["labels_needed"])]
 
 
 def _without_empty_advice(table: Table) -> Table:
+    """Drop the columns of advice if every target was met."""
     if any(cell for line in table.lines for cell in line.cells[-len(_ADVICE) :]):
         return table
     kept = slice(-len(_ADVICE))

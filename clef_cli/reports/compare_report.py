@@ -66,6 +66,8 @@ def _other_inputs(base: BaseRun, run: NewRun) -> list[Note]:
 
 
 def _ranking(base: BaseRun, runs: list[NewRun], metric: str) -> Table:
+    """The table that ranks several runs, with their main metrics."""
+
     def cells(run: Mapping[str, Any], names: list[str]) -> list[str]:
         overall = run["report"]["overall"]
         return [number(overall[name]) if name in overall else precise(run.get(name)) for name in names]
@@ -82,6 +84,7 @@ def _ranking(base: BaseRun, runs: list[NewRun], metric: str) -> Table:
 
 
 def _shifts(base: BaseRun, runs: list[NewRun], by: list[Grouping], metric: str, view: View) -> list[Block]:
+    """The table of flips and shifts from the base, overall and in the groupings `by`."""
     columns = [name for name in _COUNTED if any(name in run for run in runs)]
 
     def cells(name: str, values: Mapping[str, Any]) -> list[str]:
@@ -101,6 +104,7 @@ def _shifts(base: BaseRun, runs: list[NewRun], by: list[Grouping], metric: str, 
 
 
 def _side_by_side(base: BaseRun, runs: list[NewRun]) -> Table:
+    """The table of each run's own metrics, with its changes from the base."""
     columns = parts.metric_columns(run["report"]["overall"] for run in (base, *runs))
     lines = [parts.metric_line(base["name"], base["report"]["overall"], columns)]
     for run in runs:
@@ -111,6 +115,7 @@ def _side_by_side(base: BaseRun, runs: list[NewRun]) -> Table:
 
 
 def _grouped(base: BaseRun, runs: list[NewRun], by: Grouping, metric: str, view: View) -> list[Block]:
+    """The table of one metric in each group of `by`. Of many groups, those that got most worse are shown."""
     metric = metric if metric in metrics_of(by) else "f1" if by is OPTION else "accuracy"
     worse = -1 if metrics_of(by)[metric].better == "higher" else 1
 
@@ -138,10 +143,12 @@ def _grouped(base: BaseRun, runs: list[NewRun], by: Grouping, metric: str, view:
 
 
 def _change(changes: Mapping[str, float], intervals: Mapping[str, list[float]], metric: str) -> list[str]:
+    """The cells for a metric's change and the two ends of its interval."""
     return [signed(value) for value in (changes.get(metric), *intervals.get(metric, (None, None)))]
 
 
 def _findings(run: NewRun, margin: float, view: View) -> list[Block]:
+    """The notes and tables on where a run's answers moved: its largest shifts, and its flips."""
     values: Mapping[str, Any] = run
     blocks: list[Block] = [
         Note(f"{metric} in {run['name']} is at record {show(place['id'])}, question {show(place['question'])}.")

@@ -66,6 +66,8 @@ Block = Table | Note | Chart | Heatmap
 
 @dataclass(frozen=True)
 class Document:
+    """A command's result as blocks, which every format renders."""
+
     command: str
     blocks: Sequence[Block]
     checks: Sequence[Check] = ()
@@ -86,18 +88,19 @@ class View:
 
 
 def number(value: float | None) -> str:
-    """A metric, or a count."""
+    """Format a metric to three decimals, or a count with separators."""
     if value is None:
         return ""
     return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
 
 
 def precise(value: float | None) -> str:
-    """A value that may be tiny or huge."""
+    """Format a value that may be tiny or huge, to four significant digits."""
     if value is None:
         return ""
     return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
 
 
 def signed(value: float | None) -> str:
+    """Format a change, with its sign."""
     return "" if value is None else f"{value:+.3f}"

@@ -10,7 +10,7 @@ from clef_cli.evaluation.report import Evaluation
 from clef_cli.reports import parts
 from clef_cli.reports.document import Block, Document, Line, Note, Table, View
 from clef_cli.reports.parts import detail_blocks
-from clef_cli.schema.fields import loose
+from clef_cli.schema.fields import normalise_text
 
 
 def describe_evaluation(result: Evaluation, view: View) -> Document:
@@ -41,16 +41,18 @@ def describe_evaluation(result: Evaluation, view: View) -> Document:
 
 
 def _lookalikes(categories: Iterable[str]) -> list[Note]:
-    """Categories are taken as written, as sysone takes them, so a slip of case or spacing makes a new one."""
+    """Warn of categories that differ only in case or spacing. They are counted apart, as sysone counts them."""
     spellings = defaultdict(list)
     for name in categories:
-        spellings[loose(name)].append(name)
+        spellings[normalise_text(name)].append(name)
     alike = [names for names in spellings.values() if len(names) > 1][: parts.SHOWN]
     return [Note(f"These categories look alike, but are counted apart: {show_all(names)}", "bad") for names in alike]
 
 
 def _metrics(result: Evaluation, view: View) -> list[Block]:
-    """The fields that the user asked for come first. Without categories, the split of questions by them is left out."""
+    """The main table: the overall metrics, any baselines, and a section for each grouping, with the user's fields
+    first.
+    """
     sections = [grouping(FIELD_PREFIX + field) for field in result.get("by_field", ())]
     left_out = (OVERALL, OPTION) if result["by_category"] else (OVERALL, OPTION, QUESTION)
     sections += [one for one in GROUPINGS.values() if one not in left_out]
@@ -68,6 +70,7 @@ def _metrics(result: Evaluation, view: View) -> list[Block]:
 
 
 def _options(result: Evaluation, view: View) -> list[Block]:
+    """The table of precision, recall and F1 for each option."""
     worst, hidden = _worst(OPTION, result, "f1", view)
     lines = _section(OPTION, result, worst, hidden, list(OPTION_METRICS))
     return [Table("", ["", *OPTION_METRICS], lines), *parts.more(hidden, "options")] if lines else []
@@ -77,11 +80,15 @@ Named = list[tuple[str, Mapping[str, float]]]
 
 
 def _worst(by: Grouping, result: Evaluation, metric: str, view: View) -> tuple[Named, int]:
-    """The lowest value first, and of equals the largest group."""
-    return parts.worst(by.get(result), lambda item: 1e-12 * item[1]["n"] - item[1].get(metric, 0), view)
+    """The groups to show, and how many are left out.
+
+    Of many, those with the lowest `metric` are kept, larger ones first.
+    """
+    return parts.worst(by.get(result), lambda item: (-item[1].get(metric, 0), item[1]["n"]), view)
 
 
 def _section(by: Grouping, result: Evaluation, groups: Named, hidden: int, columns: list[str]) -> list[Line]:
+    """A grouping's rows in a table, under a title."""
     title = f"by {by.title}" + (f": worst {len(groups)} of {len(groups) + hidden:,}" if hidden else "")
     lines, intervals = [Line([title], "section")] if groups else [], dict(by.get(result.get("intervals", {})))
     for name, group in groups:

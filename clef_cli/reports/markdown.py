@@ -31,6 +31,7 @@ def render(document: Document) -> str:
 
 
 def _escape(text: str) -> str:
+    """Escape a user's text, so that GitHub shows it literally and makes no link or mention of it."""
     return _SPECIAL.sub(lambda m: f"`{m[0]}`" if m["linked"] else _ENTITIES.get(m[0], "\\" + m[0]), printable(text))
 
 
@@ -47,5 +48,6 @@ def _table(table: Table) -> str:
 
 
 def _styled(text: str, style: Style) -> str:
+    """Escape text, and mark it as bold or italic."""
     escaped, mark = _escape(text).strip(), _MARKS.get(style, "")
     return f"{mark}{escaped}{mark}" if escaped else ""

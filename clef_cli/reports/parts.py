@@ -1,10 +1,8 @@
 """The parts that several commands' reports share."""
 
-import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import nlargest
-from itertools import chain, compress, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clef_cli.errors import count, option
 from clef_cli.evaluation.details import Confusion, Details
@@ -41,17 +39,16 @@ _TABLE_OPTIONS = 12  # a larger matrix is unreadable as text, so its largest con
 _HEATMAP_OPTIONS = 255
 
 
-def worst(items: Iterable[Item], badness: Callable[[Item], float], view: View) -> tuple[list[Item], int]:
-    """All the items in order, or the worst of many; and how many that leaves out."""
-    rest = iter(items)  # there may be a million, so they are not all kept
-    first = list(islice(rest, None if view.everything else SHOWN + 1))
-    if view.everything or len(first) <= SHOWN:
-        return first, 0
-    counter = itertools.count(1)
-    return nlargest(SHOWN, compress(chain(first, rest), counter), key=badness), next(counter) - 1 - SHOWN
+def worst(items: Iterable[Item], badness: Callable[[Item], Any], view: View) -> tuple[list[Item], int]:
+    """The items to show, and how many are left out. A short list is shown whole, and a long one by its worst few."""
+    listed = list(items)
+    if view.everything or len(listed) <= SHOWN:
+        return listed, 0
+    return nlargest(SHOWN, listed, key=badness), len(listed) - SHOWN
 
 
 def more(hidden: int, what: str) -> list[Note]:
+    """The note that says how many rows were left out, if any were."""
     return [Note(f"{hidden:,} more {what} not shown; --all or --format json lists them.", "faint")] if hidden else []
 
 
@@ -62,12 +59,14 @@ def metric_columns(groups: Iterable[Mapping[str, object]]) -> list[str]:
 
 
 def metric_line(name: str, group: Mapping[str, float], columns: Sequence[str]) -> Line:
+    """A table's row for one group."""
     return Line([name, *(number(group.get(column)) for column in columns)])
 
 
 def interval_lines(
     intervals: Mapping[str, Sequence[float]], columns: Sequence[str], spell: Callable[[float], str] = number
 ) -> list[Line]:
+    """The two rows under a group that hold the ends of its intervals."""
     return [
         Line(
             [name, *(spell(intervals[column][end]) if column in intervals else "" for column in columns)], "faint", True
@@ -78,6 +77,7 @@ def interval_lines(
 
 
 def summary(questions: int, skipped: Mapping[str, int], signature: Signature) -> Note:
+    """The opening line: how many questions were measured, and how many were skipped."""
     left_out = ", ".join(f"{n:,} {_SKIPPED[reason]}" for reason, n in skipped.items())
     text = count(questions, "question") + (f"; skipped {left_out}" if left_out else "")
     return Note(text + ("; joined by order, not by id" if signature["join"] == "order" else ""), "strong")
@@ -113,15 +113,18 @@ def ledger(counts: Counts, name: str = "") -> list[Note]:
 
 
 def fitted_labels(fitted: bool) -> list[Note]:
+    """The warning for numbers that are measured on the labels that fitted the calibration."""
     text = "These labels fitted the calibration, so the numbers are better than new records will give."
     return [Note(text, "bad")] if fitted else []
 
 
 def no_interval(reasons: Mapping[str, str], shown: Collection[str]) -> list[Note]:
+    """Notes on why some of the `shown` metrics have no interval."""
     return [Note(f"{metric} has no interval: {why}.", "faint") for metric, why in reasons.items() if metric in shown]
 
 
 def signature_note(signature: Signature) -> Note:
+    """The closing line, with the settings, model and labels behind the numbers."""
     parts = [f"clef {signature['version']}", f"bins {signature['bins']}", f"seed {signature['seed']}"]
     parts += [f"head {_listed(signature['heads'])}"] if signature["heads"] else []
     made = [origin | origin.get("provenance", {}) for origin in signature["origins"]]
@@ -152,7 +155,7 @@ def gated(command: str, blocks: list[Block], verdicts: Sequence[tuple[str, Verdi
 
 
 def _gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Block]:
-    """Failed gates come last, and are all shown."""
+    """The table of gates. Failed gates come last, and are all shown."""
     failed = [pair for pair in verdicts if not pair[1]["passed"]]
     passed, hidden = worst((pair for pair in verdicts if pair[1]["passed"]), lambda _: 0, view)
     lines = [
@@ -172,25 +175,29 @@ def _gate_blocks(verdicts: Sequence[tuple[str, Verdict]], view: View) -> list[Bl
 
 
 def _failure(run: str, verdict: Verdict) -> str:
+    """A failed gate in words."""
     return f"{_subject(run, verdict)} is {_value(verdict)}; must be {_limit(verdict)}"
 
 
 def _listed(names: Sequence[str]) -> str:
+    """Names joined by commas, cut short if there are many."""
     return ", ".join(names[:SHOWN]) + (", ..." if len(names) > SHOWN else "")
 
 
 def _subject(run: str, verdict: Verdict) -> str:
+    """What a gate is about: its run, scope and metric."""
     scope = "" if verdict["scope"] == "overall" else f"{verdict['scope']}:"
     regression = " regression" if verdict["bound"] == "max-regression" else ""
     return f"{run} {scope}{verdict['metric']}{regression}".lstrip()
 
 
 def _limit(verdict: Verdict) -> str:
+    """A gate's limit, with >= or <=."""
     return f"{'>=' if verdict['bound'] == 'min' else '<='} {verdict['limit']:.12g}"
 
 
 def _value(verdict: Verdict) -> str:
-    """With enough digits to show on which side of the limit it lies."""
+    """A gate's value, with enough digits to show on which side of the limit it lies."""
     value, limit = verdict["value"], verdict["limit"]
     if value is None:
         return "undefined"
@@ -199,7 +206,10 @@ def _value(verdict: Verdict) -> str:
 
 
 def detail_blocks(runs: Mapping[str, Details], view: View, *, same_answers: bool = False) -> list[Block]:
-    """With `same_answers`, the runs differ only in confidence, so one confusion matrix serves them all."""
+    """The charts, confusion matrices, reliability tables and mistakes of some runs.
+
+    With `same_answers`, the runs differ only in confidence, so one confusion matrix serves them all.
+    """
     blocks: list[Block] = _charts(runs) if view.graphic else []
     if view.details or view.graphic:
         for name, details in list(runs.items())[-1 if same_answers else 0 :]:
@@ -211,6 +221,7 @@ def detail_blocks(runs: Mapping[str, Details], view: View, *, same_answers: bool
 
 
 def _charts(runs: Mapping[str, Details]) -> list[Block]:
+    """The reliability diagram and the curve of accuracy against coverage, with a line for each run."""
     reliability, curves = [], []
     for name, details in runs.items():
         bins, points = details["reliability"], details["accuracy_by_coverage"]
@@ -231,6 +242,7 @@ def _reliability(details: Details, suffix: str) -> Table:
 
 
 def _confusion(title: str, confusion: Confusion, view: View) -> Block:
+    """A confusion matrix as a heatmap or a table, or its largest cells if it has too many options."""
     options, counts = confusion["options"], confusion["counts"]
     if len(options) > (_HEATMAP_OPTIONS if view.graphic else _TABLE_OPTIONS):
         cells = [(label, other, n) for label, row in counts.items() for other, n in row.items() if other != label]
@@ -245,6 +257,7 @@ def _confusion(title: str, confusion: Confusion, view: View) -> Block:
 
 
 def _mistaken(confusion: Confusion) -> float:
+    """The number of wrong answers in a confusion matrix."""
     return sum(n for label, row in confusion["counts"].items() for other, n in row.items() if other != label)
 
 

@@ -35,7 +35,7 @@ def log_safe(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnLayout:
     """Some of a table's columns, as they are laid out. The first `texts` hold text, and the rest numbers."""
 
     indices: Sequence[int]
@@ -52,7 +52,7 @@ class Columns:
     def width(self) -> int:
         return sum(self.sizes) + self.gap * (len(self.indices) - 1)
 
-    def fit(self, width: int) -> list["Columns"]:
+    def fit(self, width: int) -> list["ColumnLayout"]:
         """The first of several ever more cramped layouts that fits; else several tables, one below another."""
         broken = replace(
             self, headers=[_broken(name, need) for [name], need in zip(self.headers, self.needs, strict=True)]
@@ -74,10 +74,11 @@ class Columns:
                 parts.append([*texts, column])
         return parts
 
-    def _only(self, columns: list[int]) -> "Columns":
-        return Columns(columns, [self.headers[i] for i in columns], [self.needs[i] for i in columns], self.texts)
+    def _only(self, columns: list[int]) -> "ColumnLayout":
+        """A layout of just some of these columns."""
+        return ColumnLayout(columns, [self.headers[i] for i in columns], [self.needs[i] for i in columns], self.texts)
 
-    def _narrowed(self, width: int, least: int = _NARROWEST_TEXT) -> "Columns":
+    def _narrowed(self, width: int, least: int = _NARROWEST_TEXT) -> "ColumnLayout":
         """With the text columns narrower, the widest first, as far as `width` asks and `least` allows."""
         needs = list(self.needs)
         for _ in range(self.width - width):
@@ -93,7 +94,7 @@ def _broken(header: str, need: int) -> list[str]:
 
 
 def render(document: Document, width: int | None = None, colour: bool = False) -> str:
-    """`width` is the terminal's, or None for a pipe, where every row stays on one line."""
+    """Render a document. `width` is the terminal's, or None for a pipe, where every row stays on one line."""
     lines: list[_Styled] = []
     for previous, block in pairwise([None, *document.blocks]):
         if lines and not (isinstance(previous, Note) and isinstance(block, Note)):
@@ -107,6 +108,7 @@ def render(document: Document, width: int | None = None, colour: bool = False) -
 
 
 def _literal(text: str) -> str:
+    """Make a user's text safe to print, with no control characters or CI commands in it."""
     return log_safe(printable(text))
 
 
@@ -115,6 +117,7 @@ def _coloured(text: str, style: Style) -> str:
 
 
 def _table(table: Table, width: int | None) -> Iterator[_Styled]:
+    """A table's lines. One that is too wide for the terminal becomes several tables."""
     lines = [
         Line(["  " * line.nested + _literal(line.cells[0]), *map(_literal, line.cells[1:])], line.style)
         for line in table.lines
@@ -122,7 +125,7 @@ def _table(table: Table, width: int | None) -> Iterator[_Styled]:
     rows, indices = [line.cells for line in lines if line.style != "section"], range(len(table.columns))
     needs = [max((cell_len(row[i]) for row in rows), default=0) for i in indices]
     needs[: table.text_columns] = [min(need, _WIDEST_PADDING) for need in needs[: table.text_columns]]
-    whole = Columns(indices, [[_literal(name)] for name in table.columns], needs, table.text_columns)
+    whole = ColumnLayout(indices, [[_literal(name)] for name in table.columns], needs, table.text_columns)
     first, *rest = [whole] if width is None else whole.fit(width)
     if table.title:
         yield from ((line, "strong") for line in _fold(_literal(table.title), width or sys.maxsize))
@@ -132,7 +135,7 @@ def _table(table: Table, width: int | None) -> Iterator[_Styled]:
         yield from _part(_with_numbers(lines, columns), columns, fold=True)
 
 
-def _part(lines: Iterable[Line], columns: Columns, *, fold: bool) -> Iterator[_Styled]:
+def _part(lines: Iterable[Line], columns: ColumnLayout, *, fold: bool) -> Iterator[_Styled]:
     """Some of a table's columns, under their headers."""
     if any(map(any, columns.headers)):
         from_the_bottom = list(zip_longest(*map(reversed, columns.headers), fillvalue=""))
@@ -141,7 +144,7 @@ def _part(lines: Iterable[Line], columns: Columns, *, fold: bool) -> Iterator[_S
         yield from ((text, line.style) for text in _row(line, columns, fold=fold))
 
 
-def _with_numbers(lines: Sequence[Line], columns: Columns) -> Iterator[Line]:
+def _with_numbers(lines: Sequence[Line], columns: ColumnLayout) -> Iterator[Line]:
     """The lines that have anything in these columns, each under its section."""
     section: list[Line] = []
     for line in lines:
@@ -152,7 +155,8 @@ def _with_numbers(lines: Sequence[Line], columns: Columns) -> Iterator[Line]:
             section = []
 
 
-def _row(line: Line, columns: Columns, *, fold: bool) -> Iterator[str]:
+def _row(line: Line, columns: ColumnLayout, *, fold: bool) -> Iterator[str]:
+    """One row's lines. With `fold`, a cell that is wider than its column runs on to further lines."""
     if line.style == "section":
         yield line.cells[0]
         return
@@ -164,7 +168,8 @@ def _row(line: Line, columns: Columns, *, fold: bool) -> Iterator[str]:
     yield from (_join(pieces, columns) for pieces in zip_longest(*folded, fillvalue=""))
 
 
-def _join(cells: Sequence[str], columns: Columns) -> str:
+def _join(cells: Sequence[str], columns: ColumnLayout) -> str:
+    """Pad the cells to their columns, with text on the left and numbers on the right."""
     padded = []
     for i, (cell, size) in enumerate(zip(cells, columns.sizes, strict=True)):
         padding = " " * (size - cell_len(cell))
@@ -173,6 +178,7 @@ def _join(cells: Sequence[str], columns: Columns) -> str:
 
 
 def _fold(text: str, size: int) -> list[str]:
+    """Wrap text to lines of at most `size` terminal cells."""
     if cell_len(text) <= size:
         return [text]
     lines = textwrap.wrap(text, size, break_on_hyphens=False)

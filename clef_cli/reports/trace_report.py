@@ -26,6 +26,7 @@ def describe_trace(result: Trace, view: View) -> Document:
 
 
 def _verdict(result: Trace) -> str:
+    """One sentence on the first divergent stage, which tells a backbone's error from the head's."""
     failed = [stage for stage in result["stages"] if not stage["passed"]]
     if not failed:
         return f"No stage diverges: {count(len(result['stages']), 'stage')} within {result['tolerance']:g}."
@@ -38,6 +39,7 @@ def _verdict(result: Trace) -> str:
 
 
 def _finding(stage: StageResult) -> str:
+    """Say where and by how much a stage differs."""
     record = f"record {stage['record']} ({show(stage['id'])})"
     if stage["name"] in INTEGER_STAGES:
         return f"In {record}, it first differs at position {stage['row']}."
@@ -47,6 +49,7 @@ def _finding(stage: StageResult) -> str:
 
 
 def _line(stage: StageResult) -> Line:
+    """A stage's row. An exact stage names no worst record."""
     errors = [
         "NaN" if error is None else f"{error:.1e}" if error else "0"
         for error in (stage["relative_error"], stage["max_error"])
@@ -58,6 +61,7 @@ def _line(stage: StageResult) -> Line:
 
 
 def _chart(result: Trace) -> Chart:
+    """Relative error by stage. One that is not finite is drawn as 1."""
     names = [stage["name"] for stage in result["stages"]]
     errors = [1.0 if stage["relative_error"] is None else stage["relative_error"] for stage in result["stages"]]
     series = [Series("port", range(len(names)), errors)]

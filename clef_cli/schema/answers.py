@@ -70,9 +70,10 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Answers:
-    """Sorted by record, question id and repeat, so that no result depends on the order of a file's lines.
+    """A run's answers as arrays, where R counts records, N answers and O their options.
 
-    The repeats of one id are one record, which may therefore answer a question several times.
+    They are sorted by record, question id and repeat, so that no result depends on the order of a file's lines. The
+    repeats of one id are one record, which may therefore answer a question several times.
     """
 
     name: str
@@ -122,6 +123,7 @@ class Answers:
         return np.zeros(len(self), bool) if self.abstained is None else self.abstained
 
     def of_type(self, type_: str) -> Bools:
+        """The answers [N] to questions of this type."""
         found: Bools = self.catalog.types[self.question] == TYPES.index(type_)
         return found
 
@@ -139,9 +141,11 @@ class Answers:
         return {identifier: sorted(found[identifier]) for identifier in sorted(found)}
 
     def identify(self, row: int) -> tuple[str, Question]:
+        """An answer's record id and its question."""
         return self.record_ids[self.record[row]], self.catalog.questions[self.question[row]]
 
     def take(self, rows: Ints) -> "Answers":
+        """The answers in `rows`, with every column cut to match."""
         if np.array_equal(rows, np.arange(len(self))):
             return self
         options = self.layout.options_of(rows)
@@ -156,9 +160,11 @@ class Answers:
         )
 
     def abstaining_below(self, thresholds: Doubles | float) -> "Answers":
+        """The same answers, abstaining wherever the confidence is below the threshold."""
         return replace(self, abstained=self.confidence < thresholds)
 
     def answering_all(self) -> "Answers":
+        """The same answers, with none abstaining."""
         return replace(self, abstained=None)
 
 
@@ -189,12 +195,13 @@ class Labels:
         return fingerprint(digest.hexdigest())
 
 
-def number(items: Iterable[Item], known: dict[Item, int]) -> Ints:
-    """Each item's number in `known`, which gives a new item the next one."""
+def codes_of(items: Iterable[Item], known: dict[Item, int]) -> Ints:
+    """Each item's number in `known`. A new item is added to `known` with the next number."""
     return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
 
 
 def _numbered(names: list[str]) -> tuple[list[str], Ints]:
+    """The distinct names in order of appearance, and each name's index among them."""
     known: dict[str, int] = {}
-    codes = number(names, known)
+    codes = codes_of(names, known)
     return list(known), codes

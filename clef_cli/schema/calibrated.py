@@ -32,6 +32,10 @@ class Scalings(NamedTuple):
 
     @classmethod
     def of(cls, calibration: Calibration, questions: Sequence[Question], asked: Ints) -> "Scalings":
+        """Look up each question's scaling, and repeat it for its answers.
+
+        `asked` [N] is each answer's index in `questions`.
+        """
         options = Ragged(np.array([len(question.options) for question in questions]))
         scalings = [calibration.scaling(question) or _LEFT_ALONE for question in questions]
         biases = np.zeros(options.size)
@@ -47,6 +51,7 @@ class Scalings(NamedTuple):
         )
 
     def apply(self, source: Input, layout: Ragged, logits: NDArray[Any], probabilities: Doubles) -> Doubles:
+        """The scaled probabilities [O]. An answer that has no scaling keeps its own."""
         inputs = scaling_inputs(source, logits, probabilities, layout.spread(self.floors))
         # z / T + b = (z + T b) / T, which lets softmax subtract the largest z before it divides.
         scaled = layout.softmax(inputs + layout.spread(self.temperatures) * self.biases, self.temperatures)
@@ -91,18 +96,20 @@ def decided(
 def scaling_inputs(
     source: Input, logits: NDArray[Any], probabilities: Doubles, floors: Doubles | float = DEFAULT_FLOOR
 ) -> Doubles:
-    """The z [O] of a `Scaling`."""
+    """The values [O] that a scaling divides by its temperature: logits, or the logarithms of floored probabilities."""
     logarithms: Doubles = np.log(np.maximum(probabilities, floors))
     return logarithms if source == "probabilities" else np.where(np.isnan(logits), logarithms, logits)
 
 
 def _place_of_true(question: Question) -> int:
+    """The index of the option true. Only a noul can have a cut, so any other question is refused."""
     if question.type != "noul":
         raise _other_question(question, "a noul")
     return question.options.index("true")
 
 
 def _other_question(question: Question, fitted: str) -> ClefError:
+    """The error for a question that is not the one that the calibration was fitted for."""
     return ClefError(
         f"the calibration was fitted for {fitted}, but this is a {question.type} with the options "
         f"{show_all(question.options)}. Run `clef calibrate` on answers to the question as it is now.",

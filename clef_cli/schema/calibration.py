@@ -42,7 +42,7 @@ class Scaling(NamedTuple):
 
 
 class FittedOn(NamedTuple):
-    """Hashes by which the labels that fitted a calibration are known again, as hexadecimal digits."""
+    """Hashes, in hexadecimal, by which `eval` detects the labels that fitted a calibration."""
 
     labels: str  # of every label, with its record's and its question's id
     answers: str  # of every label with its prediction, whatever the record's id
@@ -90,10 +90,13 @@ class Calibration:
 
     @cached_property
     def mark(self) -> str:
-        """The `calibration` of the predictions that it shapes. It names the labels too, for `eval` to know them."""
+        """The `calibration` field of the predictions that it shapes: its fingerprint, and the hash of the labels it was
+        fitted to.
+        """
         return self.digest() + (f"/{self.fitted_on.labels}" if self.fitted_on else "")
 
     def scaling(self, question: Question) -> Scaling | None:
+        """The question's own scaling, or else that of its type; None if its probabilities are left alone."""
         return self.questions.get(question.id, self.types.get(question.type))
 
     def check_wording(self, identifier: str, question_hash: str) -> None:
@@ -115,7 +118,9 @@ class Calibration:
 
 
 def _difference(one: Origin, other: Origin) -> tuple[str, str] | None:
-    """How each would be described, if both say something of a part and it differs."""
+    """Describe the first part, such as the head, that both origins name and in which they differ; None if there is
+    none.
+    """
     # A server's name for its model cannot be compared with a head's fingerprint.
     comparable = one.model and other.model and is_fingerprint(one.model) == is_fingerprint(other.model)
     if comparable and one.model != other.model:
@@ -133,6 +138,7 @@ def _difference(one: Origin, other: Origin) -> tuple[str, str] | None:
 
 
 def read_calibration(source: PathLike | Fields) -> Calibration:
+    """Read and check a calibration of any version, from a file or a dict."""
     fields = read_object(source, "a calibration")
     with at(source_name(source, "calibration")):
         fields = _migrated(fields)
@@ -183,6 +189,7 @@ def _check_keys(fields: Fields, known: Iterable[str]) -> None:
 
 
 def _entries(given: Any, key: str, read: Callable[[Any], Value]) -> dict[str, Value]:
+    """Check each value of the object under `key` with `read`, naming the entry in any error."""
     entries = {}
     for name, value in mapping(given, f"'{key}'").items():
         try:
@@ -193,6 +200,7 @@ def _entries(given: Any, key: str, read: Callable[[Any], Value]) -> dict[str, Va
 
 
 def _number(value: Any, rule: str, holds: Callable[[float], bool]) -> float:
+    """The value, if it is a number for which `holds` is true. `rule` says the same in words, for the error."""
     if not (is_number(value) and holds(value)):
         raise ClefError(f"the value must be {rule}, found {show(value)}.")
     number: float = value
@@ -226,6 +234,7 @@ def _hashes(value: Any) -> list[str]:
 
 
 def _scaling(value: Any) -> Scaling | None:
+    """Check one entry of the file's `questions`."""
     if value is None:
         return None
     fields = mapping(value, "a question's scaling")
@@ -238,6 +247,7 @@ def _scaling(value: Any) -> Scaling | None:
 
 
 def _origin(fields: Fields) -> Origin:
+    """What the file says of the model that it was fitted for. A malformed part is an error, not an absent one."""
     origin = Origin.read(fields)
     for key in ("model", "config", "provenance"):
         if fields.get(key) is not None and getattr(origin, key) is None:
@@ -246,6 +256,7 @@ def _origin(fields: Fields) -> Origin:
 
 
 def _fitted_on(value: Any) -> FittedOn | None:
+    """Check the file's `fitted_on`."""
     if value is None:
         return None
     given = {**FittedOn._field_defaults, **mapping(value, "'fitted_on'")}

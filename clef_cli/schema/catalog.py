@@ -9,7 +9,7 @@ from clef_cli.errors import ClefError, at, option, show, show_all, suggest
 from clef_cli.files.json_text import check_writable, parse_exactly
 from clef_cli.files.rows import read_object
 from clef_cli.files.sources import Fields, PathLike, source_name
-from clef_cli.schema.fields import decoded, loose, mapping, plain
+from clef_cli.schema.fields import decoded, mapping, normalise_text, plain
 from clef_cli.schema.questions import (
     NOUL_OPTIONS,
     Question,
@@ -83,6 +83,7 @@ class DefinitionReader:
         return definitions, labels
 
     def _definition(self, key: Any, given: Fields) -> Definition:
+        """Parse one question's type and criteria, through the caches."""
         type_, criteria = given.get("type"), given.get("criteria")
         if type_ is None and criteria is None:
             return UNDEFINED
@@ -117,6 +118,7 @@ class QuestionCatalog(NamedTuple):
             return cls(given, DefinitionReader()(given)[0])
 
     def given_for(self, identifier: str) -> Any:
+        """A question's definition as the catalog has it written."""
         if identifier not in self.definitions:
             hint = suggest(identifier, self.definitions)
             raise ClefError(f"the question {show(identifier)} is not in the catalog of {option('questions')}.{hint}")
@@ -124,7 +126,10 @@ class QuestionCatalog(NamedTuple):
 
 
 def by_id(listed: Any) -> Fields:
-    """A `questions` field as a request has it. A list holds ids from a catalog, or a record's questions."""
+    """A `questions` field as an object by question id.
+
+    It may also be a list of ids, or a record's list of questions.
+    """
     listed = plain(decoded(listed, parse_exactly))
     if not isinstance(listed, list):
         return mapping(listed, "'questions'")
@@ -150,11 +155,12 @@ def _level_text(level: Any) -> str:
 
 
 def _gist(level: str) -> str | None:
-    """What two writers of one level must agree on. Each writes an object or an array as text in its own way."""
-    return None if level.startswith(("{", "[")) else loose(level)
+    """A level's text for comparison; None for a JSON object or array, which each writer formats in its own way."""
+    return None if level.startswith(("{", "[")) else normalise_text(level)
 
 
 def _define(type_: str, criteria: Any) -> Definition:
+    """The options and levels that a type and its `criteria` give."""
     if type_ == "noul":
         return Definition(type_, NOUL_OPTIONS)
     if criteria is None:
@@ -169,6 +175,7 @@ def _define(type_: str, criteria: Any) -> Definition:
 
 
 def _as_definition(entry: Fields) -> Fields:
+    """One of a record's questions, in the form that a request gives it."""
     type_, options = record_question_type(entry), plain(entry.get("option_ids"))
     if type_ == "score" and isinstance(options, list):
         options = list(default_options(type_, len(options)))

@@ -38,6 +38,7 @@ def plain(value: Any) -> Any:
 
 
 def record_id(fields: Fields) -> RecordId | None:
+    """A row's id, under either of its spellings; None if it has none."""
     value = fields.get("id")
     if "record_id" in fields:  # 17 and "17" agree
         pick({key: str(fields[key]) for key in ("id", "record_id") if fields.get(key) is not None}, "id", "record_id")
@@ -46,6 +47,7 @@ def record_id(fields: Fields) -> RecordId | None:
 
 
 def checked_id(value: Any) -> RecordId:
+    """An id, if it is text or an integer that JSON can hold."""
     if isinstance(value, str):
         return checked_text(value, "'id'")
     if isinstance(value, Integral) and not isinstance(value, bool) and -(1 << 63) <= int(value) < 1 << 64:
@@ -54,7 +56,7 @@ def checked_id(value: Any) -> RecordId:
 
 
 def checked_text(text: str, what: str) -> str:
-    """Python's strings may hold what no file can."""
+    """Refuse a lone surrogate, which a Python string can hold but a UTF-8 file cannot."""
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -75,22 +77,27 @@ class SeenIds:
 
 
 def record_place(row: Row, identifier: RecordId | None) -> tuple[str, ...]:
+    """Where a row is, for an error: its file and line, and its record's id if that is known."""
     return row.place if identifier is None else (*row.place, f"record {show(identifier)}")
 
 
 def decoded(value: Any, parser: Parser = parse) -> Any:
-    """A field that may hold an object or an array as JSON text, as published data sets have them."""
+    """Parse a field that holds an object or an array as JSON text, as published data sets do.
+
+    Other values pass unchanged.
+    """
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         return parser(value.encode(errors="replace"))
     return value
 
 
-def loose(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Text without regard to case, outer spaces, or how its accents are encoded."""
     return unicodedata.normalize("NFC", text).strip().casefold()
 
 
 def mapping(value: Any, what: str) -> Fields:
+    """The value, if it is an object. `what` names it in the error."""
     if isinstance(value, dict | Mapping):
         return value
     raise ClefError(f"{what} must be an object, found {show(value)}.")

@@ -44,6 +44,7 @@ def are_fitted_labels(labelled: Answers, targets: Doubles, calibration: Calibrat
 
 
 def fitted_on(labelled: Answers, targets: Doubles) -> FittedOn:
+    """The hashes that a calibration keeps of the labelled answers that it is fitted to."""
     hashed = _HashedLabels(labelled, targets)
     sample = "".join(map(_text, hashed.entries[:_SAMPLE].tolist()))
     return FittedOn(hashed.labels(), hashed.answers(), sample, "".join(sorted(_record_hashes(labelled))))
@@ -57,7 +58,7 @@ class FittedRecords:
         self._sample = {int(entry, 16) >> _LABEL_BITS: entry for entry in _split(fitted.sample)}
 
     def mark(self, identifier: str, state_hash: str | None, questions: Sequence[str]) -> str | None:
-        """None for a record that shows no sign of having fitted the calibration."""
+        """The `fitted_on` field for a prediction; None if its record shows no sign of having fitted the calibration."""
         if state_hash is not None and _record_hash(identifier, state_hash) in self._records:
             return _SAME_RECORD
         places = _places(_text_hashes([identifier]), _text_hashes(questions)) >> _LABEL_BITS
@@ -66,6 +67,7 @@ class FittedRecords:
 
 
 def _record_hashes(answers: Answers) -> set[str]:
+    """The hash of each record's id and state, for the records that have a `state_hash`."""
     states = answers.hashes.get("state_hash")
     pairs = set() if states is None else set(zip(answers.record.tolist(), states.texts(), strict=True))
     return {_record_hash(answers.record_ids[record], state) for record, state in pairs if state is not None}
@@ -82,10 +84,13 @@ def _places(records: Hashes, questions: Hashes) -> Hashes:
 
 
 def _split(hashes: str) -> list[str]:
+    """Split hashes that are stored as one string."""
     return [hashes[start : start + _DIGITS] for start in range(0, len(hashes), _DIGITS)]
 
 
 class _HashedLabels:
+    """A hash of each label, with its record and question, from which the hashes of a whole set are made."""
+
     def __init__(self, labelled: Answers, targets: Doubles) -> None:
         self._labelled, self._values = labelled, _value_hashes(labelled, targets)
         places = _places(_text_hashes(labelled.record_ids)[labelled.record], _question_hashes(labelled))
@@ -93,9 +98,11 @@ class _HashedLabels:
         self.entries, self._rows = np.unique(entries, return_index=True)  # repeats of a record count once
 
     def labels(self) -> str:
+        """A hash of all the labels with their ids, whatever their order."""
         return _text(int(_mixed(self.entries).sum()))
 
     def answers(self) -> str:
+        """A hash of all the labels with their predictions, whatever their order and their record ids."""
         labelled = self._labelled
         predicted = np.where(np.isnan(labelled.logits), labelled.probabilities, labelled.logits)
         return _text(int(_mixed(self._values + _mixed(_value_hashes(labelled, predicted))).sum()))
@@ -141,9 +148,11 @@ def _mixed(hashes: Hashes) -> Hashes:
 
 
 def _occurrences(hashes: Hashes) -> Doubles:
+    """For each hash, how many times it occurs."""
     _, place, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     return counts[place].astype(np.float64)
 
 
 def _text(number: int) -> str:
+    """A hash as the hexadecimal digits that a calibration file stores."""
     return f"{number % 16**_DIGITS:0{_DIGITS}x}"

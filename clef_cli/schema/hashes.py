@@ -32,6 +32,7 @@ def question_hash(question: Question, instructions: Any, descriptions: Mapping[s
 
 
 def _canonical(value: Any) -> str:
+    """JSON text that is the same for equal values, whatever the order of their keys."""
     try:
         return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=str)
     except TypeError:  # in Python, keys may be of several types, which cannot be sorted

@@ -38,7 +38,10 @@ class Provenance(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """What a prediction says of its making. Those of other tools, and of clef 0.1.0, have at most a `model`."""
+    """Which model and calibration made a prediction.
+
+    Those of other tools, and of clef 0.1.0, have at most a `model`.
+    """
 
     model: str | None = None  # the head's fingerprint, or a server's name for its model
     config: str | None = None  # the fingerprint of the head's config
@@ -47,6 +50,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def read(cls, fields: Fields) -> "Origin":
+        """The origin that a prediction's fields state. A field that is no fingerprint is taken to be the user's own."""
         model, config, calibration = fields.get("model"), fields.get("config"), fields.get("calibration")
         return cls(
             model if isinstance(model, str) else None,
@@ -69,7 +73,7 @@ def is_fingerprint(value: object) -> bool:
     return isinstance(value, str) and value.startswith(FINGERPRINT_PREFIX)
 
 
-def mixtures(origins: Sequence[Origin]) -> dict[str, list[str]]:
+def mixed_parts(origins: Sequence[Origin]) -> dict[str, list[str]]:
     """The parts of a model that some predictions name more than one of, such as {"backbones": [..., ...]}."""
     states = [origin.provenance for origin in origins if origin.provenance]
     parts: dict[str, set[str | None]] = {
@@ -86,7 +90,7 @@ def mixtures(origins: Sequence[Origin]) -> dict[str, list[str]]:
 
 def check_one_model(origins: Sequence[Origin], purpose: str) -> None:
     """Refuse predictions that come from several models. `purpose` is what needs one model, such as "a gate"."""
-    if mixed := mixtures(origins):
+    if mixed := mixed_parts(origins):
         part, names = next(iter(mixed.items()))
         raise ClefError(
             f"{purpose} is for one model, but these predictions come from {len(names):,} {part}: {show_all(names)}. "

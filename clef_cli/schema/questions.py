@@ -52,7 +52,7 @@ def default_options(type_: str, count: int) -> tuple[str, ...]:
 
 
 def name(value: Any, what: str) -> str:
-    """An id as text."""
+    """An id, which may be given as text, a number, true or false, as text. `what` names it in the error."""
     if isinstance(value, str):
         return value if value.isascii() else checked_text(value, what)
     if isinstance(value, bool) or is_number(value):
@@ -62,6 +62,7 @@ def name(value: Any, what: str) -> str:
 
 
 def type_name(value: Any) -> str:
+    """A question's type, under any accepted spelling, as noul, choice or score."""
     if isinstance(value, str) and value in TYPE_SPELLINGS:
         return TYPE_SPELLINGS[value]
     raise ClefError(f"the type must be noul, choice or score, found {show(value)}.")
@@ -84,5 +85,6 @@ def record_question_type(fields: Fields) -> str | None:
 
 
 def check_limit(found: int, limit: int, what: str) -> None:
+    """Refuse a record that has more tokens, questions or options than the limit."""
     if found > limit:
         raise ClefError(f"{found:,} {what} is over the limit of {limit:,} {what} in a record.")

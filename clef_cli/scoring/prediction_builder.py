@@ -19,7 +19,7 @@ from clef_cli.schema.questions import Question
 from clef_cli.scoring.records import Record
 
 
-class Answer(TypedDict):
+class AnswerFields(TypedDict):
     type: str
     choice: NotRequired[str]  # the top option of a choice
     noul: NotRequired[float]  # the probability of true
@@ -41,12 +41,14 @@ class Prediction(TypedDict):
     calibration: NotRequired[str]
     state_hash: NotRequired[str]
     fitted_on: NotRequired[str]  # if the record may be among those that fitted the calibration
-    answers: dict[str, Answer]
+    answers: dict[str, AnswerFields]
     usage: NotRequired[dict[str, int]]
     truncated: bool
 
 
-class Wording:
+class PredictionBuilder:
+    """Builds predictions from logits, under the model's own temperatures or a calibration."""
+
     def __init__(self, model: Model, calibration: Calibration | None, any_states: bool) -> None:
         self.model, self.calibration, self.any_states = model, calibration, any_states
         self._origins: dict[Provenance | None, dict[str, Any]] = {}
@@ -54,7 +56,7 @@ class Wording:
         if calibration:
             self._origin(None)  # one for another head is refused before any record is scored
 
-    def answers(self, records: Sequence[Record], logits: Sequence[Floats]) -> list[dict[str, Answer]]:
+    def answers(self, records: Sequence[Record], logits: Sequence[Floats]) -> list[dict[str, AnswerFields]]:
         """Each record's answers by question id."""
         questions = [question for record in records for question in record.questions]
         worded = self._answers(questions, np.concatenate(logits))
@@ -66,8 +68,11 @@ class Wording:
             for record in records
         ]
 
-    def prediction(self, record: Record, answers: dict[str, Answer]) -> Prediction:
-        """It raises `ClefError` if the record's states are not for this model, or not for this calibration."""
+    def prediction(self, record: Record, answers: dict[str, AnswerFields]) -> Prediction:
+        """A record's whole prediction.
+
+        It raises `ClefError` if the states or questions are not for this model or calibration.
+        """
         for question in record.questions:
             if question.type == "score":
                 levels = record.levels.get(question.id)
@@ -89,6 +94,10 @@ class Wording:
         return cast(Prediction, prediction)
 
     def _origin(self, provenance: Provenance | None) -> dict[str, Any]:
+        """The fields that say what made a prediction.
+
+        Each distinct provenance is checked against the model and calibration once.
+        """
         if provenance not in self._origins:
             origin = Origin(self.model.fingerprint, self.model.config_fingerprint, provenance)
             if not self.any_states:
@@ -99,7 +108,8 @@ class Wording:
             self._origins[provenance] = origin.to_json()
         return self._origins[provenance]
 
-    def _answers(self, questions: Sequence[Question], logits: Floats) -> Iterator[Answer]:
+    def _answers(self, questions: Sequence[Question], logits: Floats) -> Iterator[AnswerFields]:
+        """Turn the logits [O] of many questions into an answer for each."""
         layout = Ragged(np.array([len(question.options) for question in questions]))
         own = self.model.architecture.temperature
         probabilities = layout.softmax(logits, np.array([own(q.type, len(q.options)) for q in questions], np.float64))
@@ -118,7 +128,8 @@ class Wording:
             yield answer
 
 
-def _answer(question: Question, probabilities: list[float], logits: list[float]) -> Answer:
+def _answer(question: Question, probabilities: list[float], logits: list[float]) -> AnswerFields:
+    """One question's answer, with the top option, P(true) or the expected level, according to its type."""
     confidence, by_option = max(probabilities), dict(zip(question.options, probabilities, strict=True))
     value: str | float
     if question.type == "choice":

@@ -24,7 +24,10 @@ Work = Callable[[Iterable[Row]], list[Outcome]]
 
 
 def can_fork() -> bool:
-    """A fork copies only the calling thread, so any lock that another thread held would stay held for ever."""
+    """Whether it is safe to fork.
+
+    A fork copies only the calling thread, so a lock that another thread held would stay held.
+    """
     import multiprocessing  # it takes 10 ms to import, and most jobs are too small to get here
 
     return sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
@@ -40,6 +43,7 @@ def map_in_processes(work: Work, chunks: Iterable[Iterable[Row]], count: int) ->
     idle: SimpleQueue[Connection] = SimpleQueue()
 
     def hand_over(rows: list[Row]) -> list[Outcome]:
+        """Send a chunk to an idle worker, and wait for its outcomes."""
         pipe = idle.get()
         try:
             pipe.send([*map(tuple, rows)])  # plain tuples pickle several times faster
@@ -69,7 +73,10 @@ def map_in_processes(work: Work, chunks: Iterable[Iterable[Row]], count: int) ->
 
 
 def _serve(work: Work, pipe: "Connection", parents_ends: Sequence["Connection"]) -> None:
-    """A worker's life. It ends when the parent does, since otherwise it would keep the output locked."""
+    """A worker's loop: receive rows, and send back their outcomes.
+
+    It ends when the parent does, since otherwise it would keep the output locked.
+    """
     for inherited in parents_ends:
         inherited.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

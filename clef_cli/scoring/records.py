@@ -15,7 +15,7 @@ from clef_cli.checkpoint.lm_head import LmHead
 from clef_cli.checkpoint.model import Model
 from clef_cli.choices import HalfFloat, Padding
 from clef_cli.errors import ClefError, option, show
-from clef_cli.files.arrays import Matrix, Member, held_matrix, open_matrices
+from clef_cli.files.arrays import Matrix, NpzMember, matrix_in_memory, open_matrices
 from clef_cli.files.rows import Row
 from clef_cli.files.sources import Fields, check_path
 from clef_cli.forward.inputs import Floats, Ints
@@ -35,25 +35,25 @@ from clef_cli.schema.questions import (
     record_question_type,
 )
 
-Span = list[int]
+RowRange = list[int]
 
 _INPUT_IDS = re.compile(rb'"(?:input_)?ids"\s*:\s*\[')
 
 
-class Schema(NamedTuple):
+class RecordQuestions(NamedTuple):
     questions: list[Question]
-    question_spans: list[Span]
-    option_spans: list[Span]  # of all questions, in order
+    question_spans: list[RowRange]
+    option_spans: list[RowRange]  # of all questions, in order
     levels: dict[str, tuple[str, ...]]
     question_hashes: dict[str, str]  # by question id, of those that have one
 
 
-def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
+def read_questions(listed: Any, rows: int, *, vectors: bool) -> RecordQuestions:
     """A record's `questions`, over `rows` hidden rows. With `vectors`, each span is the one row of a vector."""
     if not isinstance(listed, list | tuple) or not listed:
         raise ClefError(f"'questions' must be a list of at least one question, found {show(listed)}.")
     check_limit(len(listed), MAX_QUESTIONS, "questions")
-    schema, seen = Schema([], [], [], {}, {}), set()
+    schema, seen = RecordQuestions([], [], [], {}, {}), set()
     for number, given in enumerate(listed, 1):
         identifier: str | int = number
         try:
@@ -67,7 +67,8 @@ def read_schema(listed: Any, rows: int, *, vectors: bool) -> Schema:
     return schema
 
 
-def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, vectors: bool) -> None:
+def _add_question(schema: RecordQuestions, identifier: str, fields: Fields, rows: int, vectors: bool) -> None:
+    """Check one of a record's questions and its spans, and add it to `schema`."""
     question_type = record_question_type(fields)
     if question_type is None:
         raise ClefError("'question_type' is missing; it is noul, choice or score.")
@@ -76,16 +77,16 @@ def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, ve
         raise ClefError(f"'option_spans' must be a list of [start, end] pairs, found {show(spans)}.")
     check_limit(len(schema.option_spans) + len(spans), MAX_OPTIONS, "options")
     options = plain(fields.get("option_ids"))
-    if (
-        options is None and question_type != "choice" and not vectors
-    ):  # sysone orders a noul's options the other way round
+    # A sysone record has no default, since sysone orders a noul's options the other way round.
+    if options is None and question_type != "choice" and not vectors:
         options = list(default_options(question_type, len(spans)))
     if not isinstance(options, list):
         raise ClefError(f"'option_ids' must be a list with an id for each span, found {show(options)}.")
     if len(options) != len(spans):
         raise ClefError(f"there are {len(spans)} option spans, but {len(options)} option ids: {show(options)}.")
-    textual = all(type(option) is str for option in options)
-    question = (_remembered if textual else Question.checked)(identifier, question_type, tuple(options))
+    can_be_cached = all(type(option) is str for option in options)  # strings only, since 1 == True
+    check = _checked_question if can_be_cached else Question.checked
+    question = check(identifier, question_type, tuple(options))
 
     schema.questions.append(question)
     if question_type == "score" and isinstance(levels := fields.get("criteria"), list) and len(levels) == len(spans):
@@ -98,10 +99,11 @@ def _add_question(schema: Schema, identifier: str, fields: Fields, rows: int, ve
     )
 
 
-_remembered = lru_cache(maxsize=256)(Question.checked)
+_checked_question = lru_cache(maxsize=256)(Question.checked)
 
 
-def _span(given: Any, rows: int, one_row: bool, option: str | None) -> Span:
+def _span(given: Any, rows: int, one_row: bool, option: str | None) -> RowRange:
+    """Check a span of hidden rows. `option` names its option, or is None for the question's own span."""
     span = given if type(given) is list else plain(given)
     if isinstance(span, list) and len(span) == 2:
         start, end = span
@@ -121,6 +123,7 @@ def refuse_too_many_ids(line: bytes) -> None:
 
 
 def read_token_ids(fields: Fields) -> Ints:
+    """A record's `input_ids`, checked to be whole numbers within the limit."""
     ids = _unbatched(pick(fields, "input_ids", "ids"))
     if not isinstance(ids, list) or not ids:
         raise ClefError(f"'input_ids' must be a list with a token id for each hidden row, found {show(ids)}.")
@@ -151,15 +154,18 @@ def unpadded_length(given: Any, ids: int, rows: int) -> int:
     return kept
 
 
-def check_option_tokens(token_ids: Ints, schema: Schema, vocabulary: int | None) -> None:
-    """Only the ids in option spans are looked up, so placeholders elsewhere do no harm."""
+def check_option_tokens(token_ids: Ints, schema: RecordQuestions, vocabulary: int | None) -> None:
+    """Refuse an option's token that has no row in the lm_head.
+
+    Other tokens are not looked up, so they may be placeholders.
+    """
     outside = token_ids.view(np.uint64) >= (vocabulary or 1 << 63)  # as unsigned, a negative id is huge
     if not np.count_nonzero(outside):
         return
     options = ((question.id, option) for question in schema.questions for option in question.options)
     for (question, option_id), (start, end) in zip(options, schema.option_spans, strict=True):
         if outside[start:end].any():
-            allowed = "negative" if vocabulary is None else f"outside the table's rows, 0 to {vocabulary - 1}"
+            allowed = "negative" if vocabulary is None else f"outside the lm_head's rows, 0 to {vocabulary - 1}"
             raise ClefError(
                 f"the token id {token_ids[start + outside[start:end].argmax()]} is {allowed}.",
                 f"question {show(question)}",
@@ -168,23 +174,31 @@ def check_option_tokens(token_ids: Ints, schema: Schema, vocabulary: int | None)
 
 
 def _unbatched(values: Any) -> Any:
+    """Remove a batch axis of length 1 from a list, as a tokenizer leaves it."""
     return values[0] if isinstance(values, list) and len(values) == 1 and isinstance(values[0], list) else values
 
 
-class TableRows(NamedTuple):
-    """The part of a record from its first option's tokens to its last's. Records of one schema have equal parts."""
+class LmHeadRows(NamedTuple):
+    """The tokens and spans from which a record's lexical vectors are computed.
 
-    table: LmHead
+    Only the part from the first option to the last is kept, so that records with the same questions compare equal and
+    share the work.
+    """
+
+    lm_head: LmHead
     token_ids: bytes  # of int64
     spans: bytes  # of int64 [O, 2]
 
     def load(self) -> Floats:
-        return self.table.means(
+        """Each option's mean lm_head row [O, H]."""
+        return self.lm_head.means(
             np.frombuffer(self.token_ids, np.int64), np.frombuffer(self.spans, np.int64).reshape(-1, 2)
         )
 
 
 class Record(NamedTuple):
+    """A record that has been checked against its model. Its arrays are opened, but not yet read."""
+
     id: RecordId
     questions: list[Question]
     levels: Mapping[str, tuple[str, ...]]  # the texts of the score questions that give them
@@ -192,7 +206,7 @@ class Record(NamedTuple):
     option_spans: Ints  # [O, 2]
     hidden: Matrix
     token_ids: Ints | None  # [T]; None for a head that reads no tokens, as is `lexical`
-    lexical: Matrix | TableRows | None
+    lexical: Matrix | LmHeadRows | None
     input_tokens: int | None
     truncated: bool
     provenance: Provenance | None
@@ -201,6 +215,7 @@ class Record(NamedTuple):
 
     @property
     def files(self) -> Stamps:
+        """The path and stamp of each of the record's array files, by which `--resume` sees that one changed."""
         return self.hidden.files + (self.lexical.files if isinstance(self.lexical, Matrix) else ())
 
     def without_bad_arrays(self) -> tuple["Record", ClefError | None]:
@@ -220,6 +235,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordReader:
+    """Checks a row's fields against a model, and opens its arrays, to give a `Record`."""
+
     model: Model
     folder: Path  # that a record's paths start from
     hidden_dtype: HalfFloat | None = None
@@ -233,9 +250,12 @@ class RecordReader:
         if token_ids is not None:
             hidden = self._unpadded(hidden, len(token_ids), fields.get("attention_mask"))
             token_ids = token_ids[: hidden.rows]
-        schema = read_schema(fields.get("questions"), hidden.rows, vectors=token_ids is None)
+        schema = read_questions(fields.get("questions"), hidden.rows, vectors=token_ids is None)
         spans = np.array(schema.question_spans + schema.option_spans, np.int64)
         question_spans, option_spans = spans[: len(schema.questions)], spans[len(schema.questions) :]
+        lexical = None
+        if token_ids is not None:
+            lexical = self._lexical(fields, arrays.get("lexical"), token_ids, schema, option_spans)
         return Record(
             identifier,
             schema.questions,
@@ -244,9 +264,7 @@ class RecordReader:
             option_spans,
             hidden,
             token_ids,
-            None
-            if token_ids is None
-            else self._lexical(fields, arrays.get("lexical"), token_ids, schema, option_spans),
+            lexical,
             _stated_tokens(fields) if token_ids is None else len(token_ids),
             fields.get("truncated") is True,
             Provenance.read(fields.get("provenance")),
@@ -255,6 +273,7 @@ class RecordReader:
         )
 
     def _arrays(self, source: Any, *names: str) -> dict[str, Matrix]:
+        """Open the arrays `names` from a path or from memory. Only the first has to be there."""
         if isinstance(source, str | os.PathLike):
             relative = os.fspath(check_path(source, "an array"))
             try:  # records get written on Windows and scored elsewhere
@@ -266,9 +285,10 @@ class RecordReader:
                 raise ClefError(f"{error}. {hint}") from None
         if not hasattr(source, "shape"):
             raise ClefError(f"'{names[0]}' must be the path of an .npy or .npz file, found {show(source)}.")
-        return {names[0]: held_matrix(source, f"'{names[0]}'", self.hidden_dtype)}
+        return {names[0]: matrix_in_memory(source, f"'{names[0]}'", self.hidden_dtype)}
 
     def _fitted(self, hidden: Matrix) -> Matrix:
+        """Check that hidden states have the head's width, and no more rows than the limit."""
         check_limit(hidden.rows, MAX_TOKENS, "tokens")
         if hidden.width != self.model.hidden_size:
             raise ClefError(
@@ -279,7 +299,7 @@ class RecordReader:
 
     def _unpadded(self, hidden: Matrix, ids: int, mask: Any) -> Matrix:
         """The hidden states without any padding, if they fit so many input ids."""
-        if mask is None and isinstance(hidden.source, Member):
+        if mask is None and isinstance(hidden.source, NpzMember):
             mask = hidden.source.sibling("attention_mask")
         rows = min(hidden.rows, ids) if self.padding == "right" else hidden.rows
         if mask is not None:
@@ -292,14 +312,17 @@ class RecordReader:
         return hidden if rows == hidden.rows else replace(hidden, rows=rows)
 
     def _lexical(
-        self, fields: Fields, packed: Matrix | None, token_ids: Ints, schema: Schema, spans: Ints
-    ) -> Matrix | TableRows:
+        self, fields: Fields, packed: Matrix | None, token_ids: Ints, schema: RecordQuestions, spans: Ints
+    ) -> Matrix | LmHeadRows:
+        """Where the options' lexical vectors come from: the lm_head that the user gave, the record's array, or the
+        model's lm_head.
+        """
         given = fields.get("lexical")
-        if self.model.given_table or (given is None and packed is None):
-            table = self.model.table()
-            check_option_tokens(token_ids, schema, len(table))
+        if self.model.given_lm_head or (given is None and packed is None):
+            lm_head = self.model.lm_head()
+            check_option_tokens(token_ids, schema, len(lm_head))
             first, last = min(schema.option_spans)[0], max(end for _, end in schema.option_spans)
-            return TableRows(table, token_ids[first:last].tobytes(), (spans - first).tobytes())
+            return LmHeadRows(lm_head, token_ids[first:last].tobytes(), (spans - first).tobytes())
         check_option_tokens(token_ids, schema, None)
         lexical = packed if packed is not None and given is None else self._arrays(given, "lexical")["lexical"]
         if (lexical.rows, lexical.width) != (len(spans), self.model.hidden_size):
@@ -311,6 +334,7 @@ class RecordReader:
 
 
 def record_fields(row: Row) -> Fields:
+    """Parse a record's row, after a quick refusal of one that has far too many tokens."""
     if isinstance(row.content, bytes):
         refuse_too_many_ids(row.content)
     return row.fields()
@@ -335,6 +359,7 @@ def identify(fields: Fields) -> RecordId:
 
 
 def _state_hash(fields: Fields, token_ids: Ints | None) -> str | None:
+    """The record's own `state_hash`, or else a hash of its tokens."""
     given = fields.get("state_hash")
     if isinstance(given, str):
         return given

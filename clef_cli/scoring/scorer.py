@@ -11,10 +11,10 @@ import numpy as np
 
 from clef_cli.errors import ClefError
 from clef_cli.files.rows import Row
-from clef_cli.forward.inputs import Floats, Spread, in_turn
+from clef_cli.forward.inputs import Floats, ParallelMap, run_in_sequence
 from clef_cli.jobs.job import Job, Outcome
 from clef_cli.scoring import core
-from clef_cli.scoring.prediction_builder import Wording
+from clef_cli.scoring.prediction_builder import PredictionBuilder
 from clef_cli.scoring.processes import can_fork, map_in_processes
 from clef_cli.scoring.records import Record, RecordReader, identify, record_fields
 from clef_cli.threads import Workers, default_workers, keep_freed_memory
@@ -33,14 +33,14 @@ _WORTH_FORKING = 4 * CHUNK_ROWS
 
 
 @dataclass
-class Batch:
+class RecordBatch:
     rows: list[Row] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)  # one for each row
     failed: list[Outcome] = field(default_factory=list)  # of the rows among these that hold no sound record
 
 
 def chunks(rows: Iterator[Row]) -> Iterator[Iterator[Row]]:
-    """Stretches of rows that no batch crosses. They are cut without parsing, so each can go to another process."""
+    """Split rows into chunks that no batch crosses. They are cut without parsing, so each can go to another process."""
 
     def chunk(first: Row) -> Iterator[Row]:
         size = 0
@@ -53,9 +53,9 @@ def chunks(rows: Iterator[Row]) -> Iterator[Iterator[Row]]:
     return map(chunk, rows)
 
 
-def batches(chunk: Iterable[tuple[Row, Record | Outcome]]) -> Iterator[Batch]:
+def batches(chunk: Iterable[tuple[Row, Record | Outcome]]) -> Iterator[RecordBatch]:
     """Group rows, each with its record or with the outcome that says why it has none."""
-    batch, tokens, options = Batch(), 0, 0
+    batch, tokens, options = RecordBatch(), 0, 0
     for row, record in chunk:
         if isinstance(record, Outcome):
             batch.failed.append(record)
@@ -66,14 +66,16 @@ def batches(chunk: Iterable[tuple[Row, Record | Outcome]]) -> Iterator[Batch]:
         options += len(record.option_spans)
         if tokens >= _BATCH_TOKENS or options >= _BATCH_OPTIONS:
             yield batch
-            batch, tokens, options = Batch(), 0, 0
+            batch, tokens, options = RecordBatch(), 0, 0
     if batch.rows or batch.failed:
         yield batch
 
 
 class Scorer(Job):
-    def __init__(self, reader: RecordReader, wording: Wording, threads: int | None) -> None:
-        self.reader, self.model, self.wording = reader, reader.model, wording
+    """The job behind `score`. It uses threads, or forked processes when the head is small and the records are many."""
+
+    def __init__(self, reader: RecordReader, builder: PredictionBuilder, threads: int | None) -> None:
+        self.reader, self.model, self.builder = reader, reader.model, builder
         self.threads = threads or default_workers()
         keep_freed_memory()
 
@@ -82,10 +84,10 @@ class Scorer(Job):
         return {
             "the head": self.model.fingerprint,
             "the head's config": self.model.architecture.describe(),
-            "the table": self.model.table_stamp(),
+            "the table": self.model.lm_head_stamp(),
             "the folder of the hidden files": str(self.reader.folder.resolve()),
-            "calibration": self.wording.calibration and self.wording.calibration.to_json(),
-            "any_states": self.wording.any_states,
+            "calibration": self.builder.calibration and self.builder.calibration.to_json(),
+            "any_states": self.builder.any_states,
             "hidden_dtype": self.reader.hidden_dtype,
             "padding": self.reader.padding,
         }
@@ -93,12 +95,15 @@ class Scorer(Job):
     def __call__(self, rows: Iterator[Row]) -> Generator[Outcome, None, None]:
         first = self._first_lines(rows) if self.threads > 1 and self.model.parameters < _SMALL_HEAD else []
         all_chunks = chunks(chain(first, rows))
-        if len(first) == _WORTH_FORKING and self.model.fingerprint and can_fork():  # hashing needs a thread
+        worth_forking = len(first) == _WORTH_FORKING
+        if worth_forking:
+            self.model.finish_hashing()  # a process can fork safely only once the hashing thread has ended
+        if worth_forking and can_fork():
             scored = map_in_processes(self._score_chunk, all_chunks, self.threads)
         else:
             workers = Workers(self.threads)
             all_batches = (batch for chunk in all_chunks for batch in batches(map(self.read, chunk)))
-            scored = workers.map(partial(self._score, spread=workers.spread), all_batches)
+            scored = workers.map(partial(self._score, parallel_map=workers.parallel_map), all_batches)
         with closing(scored):
             yield from chain.from_iterable(scored)
 
@@ -123,39 +128,43 @@ class Scorer(Job):
             return row, Outcome.failed(row, identifier, error)
         return row, record
 
-    def score_batch(self, batch: Batch) -> list[Outcome]:
+    def score_batch(self, batch: RecordBatch) -> list[Outcome]:
         """Score one batch on all the threads, and lift the limit on BLAS again before returning."""
         workers = Workers(self.threads)
-        [outcomes] = workers.map(partial(self._score, spread=workers.spread), [batch])
+        [outcomes] = workers.map(partial(self._score, parallel_map=workers.parallel_map), [batch])
         return outcomes
 
     def _score_chunk(self, chunk: Iterable[Row]) -> list[Outcome]:
-        return [outcome for batch in batches(map(self.read, chunk)) for outcome in self._score(batch, in_turn)]
+        """Score a chunk of rows without further threads, as a worker process does."""
+        return [outcome for batch in batches(map(self.read, chunk)) for outcome in self._score(batch, run_in_sequence)]
 
     @np.errstate(all="ignore")  # the logits are checked
-    def _score(self, batch: Batch, spread: Spread) -> list[Outcome]:
+    def _score(self, batch: RecordBatch, parallel_map: ParallelMap) -> list[Outcome]:
+        """Run the head on one batch, and give each row's prediction or failure, in input order."""
         outcomes = list(batch.failed)
         if batch.records:
-            logits, errors = self._logits(batch.records, spread)
-            answers = self.wording.answers(batch.records, logits)
+            logits, errors = self._logits(batch.records, parallel_map)
+            answers = self.builder.answers(batch.records, logits)
             for place, (row, record) in enumerate(zip(batch.rows, batch.records, strict=True)):
                 try:
                     if place in errors:
                         raise errors[place]
-                    outcomes.append(Outcome.done(row, self.wording.prediction(record, answers[place]), record.files))
+                    outcomes.append(Outcome.done(row, self.builder.prediction(record, answers[place]), record.files))
                 except ClefError as error:
                     outcomes.append(Outcome.failed(row, record.id, error))
         return sorted(outcomes, key=lambda outcome: outcome.row.number)
 
-    def _logits(self, records: Sequence[Record], spread: Spread) -> tuple[list[Floats], dict[int, ClefError]]:
-        """The records' logits, and by place the errors of those whose logits mean nothing."""
+    def _logits(
+        self, records: Sequence[Record], parallel_map: ParallelMap
+    ) -> tuple[list[Floats], dict[int, ClefError]]:
+        """Each record's logits, and by index the errors of the records that have bad arrays or that overflow."""
         errors: dict[int, ClefError] = {}
         try:
-            logits = core.logits(self.model, records, spread)
+            logits = core.logits(self.model, records, parallel_map)
         except ClefError:  # zeros stand in for the bad arrays, which leaves the other records' results as they were
             checked = [record.without_bad_arrays() for record in records]
             errors = {place: error for place, (_, error) in enumerate(checked) if error}
-            logits = core.logits(self.model, [record for record, _ in checked], spread)
+            logits = core.logits(self.model, [record for record, _ in checked], parallel_map)
         if not np.isfinite(np.concatenate(logits)).all():
             overflowed = [place for place, values in enumerate(logits) if not np.isfinite(values).all()]
             errors = dict.fromkeys(overflowed, ClefError(core.OVERFLOW)) | errors

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from clef_cli.checkpoint.model import Model
 from clef_cli.errors import ClefError, at, show, suggest
-from clef_cli.files.arrays import held_matrix
+from clef_cli.files.arrays import matrix_in_memory
 from clef_cli.files.tensors import all_finite
 from clef_cli.schema.fields import RecordId
 from clef_cli.schema.questions import MAX_TOKENS
@@ -49,6 +49,8 @@ class Divergence:
         return [self._worst[name] for name in self.names if name in self._worst]
 
     def add(self, number: int, record: Record, dump: Dump) -> None:
+        """Compare one record's dump with the reference, stage by stage."""
+
         def compare(name: str, reference: NDArray[Any], theirs: NDArray[Any]) -> bool:
             relative, largest, row = (_mismatch if name in INTEGER_STAGES else _error)(name, reference, theirs)
             return self._keep_worst(name, number, record, relative, largest, row)
@@ -61,7 +63,7 @@ class Divergence:
             states = _read(dump, "hidden", own.shape)
             compare("hidden", own, states)
             if all_finite(states):  # from here on, only the port's head is on trial
-                traced = record._replace(hidden=held_matrix(states, "the port's states"))
+                traced = record._replace(hidden=matrix_in_memory(states, "the port's states"))
         stages = record_stages(self.model, traced)
         self.names = list(stages)
         if unknown := [name for name in dump if name not in stages]:
@@ -72,6 +74,7 @@ class Divergence:
                 compare(name, reference, _read(dump, name, reference.shape))
 
     def _keep_worst(self, name: str, number: int, record: Record, relative: float, largest: float, row: int) -> bool:
+        """Record a stage's error if it is the worst so far, and return whether it is within the tolerance."""
         passed = relative <= (0 if name in INTEGER_STAGES else self.tolerance)
         question, option = subject_of_row(record, name, row)
         result = StageResult(
@@ -92,6 +95,7 @@ class Divergence:
 
 
 def _badness(result: StageResult) -> float:
+    """A sort key under which an error that is not finite is the worst."""
     return math.inf if result["relative_error"] is None else result["relative_error"]
 
 
@@ -106,11 +110,15 @@ def _read(dump: Dump, name: str, shape: tuple[int, ...] | None) -> NDArray[Any]:
 
 
 def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    """A shape without its leading axes of length 1."""
     return list(dropwhile(lambda size: size == 1, shape))
 
 
 def _mismatch(_: str, reference: NDArray[Any], theirs: NDArray[Any]) -> tuple[float, float, int]:
-    """The share of rows that differ, the largest difference, and the first such row. Only ids can differ in number."""
+    """Compare a stage of integers.
+
+    It gives the share of rows that differ, the largest difference, and the first such row.
+    """
     shared, rows = min(len(reference), len(theirs)), max(len(reference), len(theirs))
     gaps = abs(theirs[:shared].astype(np.float64) - reference[:shared]).reshape(shared, reference[0].size).max(1)
     different = np.append(gaps != 0, np.ones(rows - shared, bool))

@@ -52,6 +52,7 @@ def find_dumps(folder: Path) -> dict[int, Path]:
 
 
 def open_dump(path: Path) -> Dump:
+    """List a dump's stages, each with a function that reads it."""
     with _reading(path):
         if path.suffix == ".safetensors":
             tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
@@ -70,6 +71,7 @@ def open_dump(path: Path) -> Dump:
 
 
 def write_stages(folder: Path, number: int, stages: Stages, about: dict[str, Any]) -> None:
+    """Write the stages of the record `number` as a safetensors file, marked as written by clef."""
     tensors = {name: np.ascontiguousarray(values) for name, values in stages.items()}  # `save` misreads any other
     with write_whole(folder / f"{number}.safetensors") as file:
         file.write(safetensors.numpy.save(tensors, {_OURS: orjson.dumps(about).decode()}))
@@ -101,18 +103,21 @@ def as_numbers(stage: str, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _tensor(path: Path, name: str, found: dict[str, Any], _most: int) -> NDArray[Any]:
+    """Read a stage from a safetensors file."""
     if found["dtype"] not in _DTYPES:
         raise ClefError(f"{show(name)} in {path} is {found['dtype']}; expected one of {', '.join(_DTYPES)}.")
     return np.frombuffer(found["data"], _DTYPES[found["dtype"]]).reshape(found["shape"])
 
 
 def _member(path: Path, info: zipfile.ZipInfo, most: int) -> NDArray[Any]:
+    """Read a stage from an .npz file."""
     _check_size(info.file_size, most)
     with _reading(path), zipfile.ZipFile(path) as archive, archive.open(info) as file:
         return np.lib.format.read_array(file)
 
 
 def _file(path: Path, most: int) -> NDArray[Any]:
+    """Read a stage from an .npy file, or from a .bin file of raw 4-byte values."""
     with _reading(path), path.open("rb") as file:
         _check_size(size := path.stat().st_size, most)
         if path.suffix == ".npy":
@@ -123,12 +128,14 @@ def _file(path: Path, most: int) -> NDArray[Any]:
 
 
 def _check_size(size: int, most: int) -> None:
+    """Refuse a stage that is far larger than it should be, before it is read into memory."""
     if size > 8 * most + _HEADER_BYTES:
         raise ClefError(f"it has {size:,} bytes, far more than {most:,} values take.")
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged dump into one message."""
     try:
         with os_errors("read", path):
             yield

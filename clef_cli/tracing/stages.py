@@ -26,6 +26,7 @@ _ROWS = {
 
 @np.errstate(all="ignore")
 def record_stages(model: Model, record: Record) -> Stages:
+    """A record's inputs and all the head's intermediate values, by stage."""
     integers = record.token_ids, record.question_spans, record.option_spans, core.type_numbers(model, record)
     pairs = zip(INTEGER_STAGES, integers, strict=True)
     stages: Stages = {name: values.astype(np.int32) for name, values in pairs if values is not None}
@@ -49,7 +50,6 @@ def subject_of_row(record: Record, stage: str, row: int) -> Subject:
         spans = zip([*record.question_spans, *record.option_spans], questions + options, strict=True)
         return next((subject for (first, end), subject in spans if first <= row < end), (None, None))
     if start in _ROWS["sequence"]:
-        return [(question.id, option) for question in record.questions for option in (None, *question.options, None)][
-            row
-        ]
+        sequence = [(one.id, option) for one in record.questions for option in (None, *one.options, None)]
+        return sequence[row]
     return (questions if start in _ROWS["question"] else options)[row]

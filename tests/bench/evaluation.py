@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import clef_cli
-from tests.bench.timing import CLEF, PEER, last_release, header, once, row, timed
+from tests.bench.timing import CLEF, PEER, header, last_release, once, row, timed
 from tests.support.workloads import QUESTIONS, evaluation_rows
 
 NOUL = QUESTIONS["urgent"]
@@ -71,9 +71,7 @@ def evaluation(data, seed, peers):
     header("Command", "clef (s)", "Peak MB", "0.2.0 (s)", "sysone peer")
     for number, (name, command) in enumerate((commands | new_commands).items()):
         ours, theirs = timed([*CLEF, *command], repeats=3), ""
-        first = (
-            f"{timed([*last_release(data), *command], repeats=3).seconds:.2f}" if peers and name in commands else ""
-        )
+        first = f"{timed([*last_release(data), *command], repeats=3).seconds:.2f}" if peers and name in commands else ""
         if peers and number < 2:
             seconds = timed([*PEER, "report", *command[1:]]).seconds
             theirs = f"{seconds:.1f} s, {seconds / ours.seconds:.0f}x"

@@ -233,7 +233,7 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
 
 def test_no_output_may_replace_a_gguf(tmp_path):
     path = shutil.copy(MIXED, tmp_path / "m.gguf")
-    assert "also an input" in refusal("score", RECORDS, "--model", tmp_path, "-o", path)
+    assert "may be an input" in refusal("score", RECORDS, "--model", tmp_path, "-o", path)
 
 
 def test_inspect_against_the_original_shows_what_quantising_did():

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli import ClefError, predict
-from clef_cli.scoring import workers
+from clef_cli import ClefError, predict, threads
 from tests.client.conftest import _no_key_no_proxy_and_short_waits, serve  # noqa: F401
 from tests.support.mock_server import http, requests, response
 from tests.support.running import CLEF, SAMPLE, assert_mentions, clef, read_lines, refusal, write_lines
@@ -190,9 +189,9 @@ def test_many_connections_under_a_low_limit_on_open_files(serve, tmp_path, limit
 
 def test_one_worker_where_blas_cannot_be_limited(monkeypatch):
     """Apple's Accelerate starts a thread for each core in every call, and threadpoolctl does not know it."""
-    made, real = [], workers.ThreadPoolExecutor
+    made, real = [], threads.ThreadPoolExecutor
     monkeypatch.delenv("VECLIB_MAXIMUM_THREADS", raising=False)
-    monkeypatch.setattr(workers, "_blas", lambda: workers.ThreadpoolController().select(user_api="none"))
-    monkeypatch.setattr(workers, "ThreadPoolExecutor", lambda count, *rest: made.append(count) or real(count, *rest))
+    monkeypatch.setattr(threads, "_blas", lambda: threads.ThreadpoolController().select(user_api="none"))
+    monkeypatch.setattr(threads, "ThreadPoolExecutor", lambda count, *rest: made.append(count) or real(count, *rest))
     list(clef_cli.score(SAMPLE / "records.jsonl"))
     assert made == [1]

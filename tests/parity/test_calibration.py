@@ -94,5 +94,5 @@ def test_p_values_equal_scipys():
 def test_one_candidate_passes_exactly_when_the_binomial_test_does(answers, target):
     for mistakes in range(answers // 2):
         ranking = Ranking(np.zeros(answers, int), np.full(answers, 0.8), np.arange(answers) >= mistakes)
-        shown = ranking.lowest_shown(np.array([0]), np.array([target]))[0] >= 0
+        shown = ranking.lowest_certified(np.array([0]), np.array([target]))[0] >= 0
         assert shown == (binom.cdf(mistakes, answers, 1 - target) <= 0.05)

@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import clef_cli
-from clef_cli.scoring import workers
+from clef_cli import threads
 from tests.support.plain_head import PlainHead, softmax
 from tests.support.running import (
     GOLDEN,
@@ -277,9 +277,9 @@ def test_another_config_has_another_fingerprint(case):
 def test_every_worker_thread_limits_blas_for_itself(case, monkeypatch):
     """MKL's limit holds only for the thread that sets it."""
     limited, scoring = set(), set()
-    limit, head = workers.one_blas_thread, clef_cli.load_model(case.model)
+    limit, head = threads.one_blas_thread, clef_cli.load_model(case.model)
     forward = head.head
-    monkeypatch.setattr(workers, "one_blas_thread", lambda: (limited.add(threading.get_ident()), limit())[1])
+    monkeypatch.setattr(threads, "one_blas_thread", lambda: (limited.add(threading.get_ident()), limit())[1])
     monkeypatch.setattr(head, "head", lambda *given: (scoring.add(threading.get_ident()), forward(*given))[1])
     list(clef_cli.score(case.write(*case.copies(200)), head, threads=2))
     assert scoring

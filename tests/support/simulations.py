@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.calibration_set import CalibrationSet
 from clef_cli.calibration.fit import Targets, fit_calibration
 from clef_cli.schema.answers import Answers, Catalog, Column
 from clef_cli.schema.questions import Question
@@ -112,12 +112,12 @@ def simulate(scenario, trials, *, at_once=1, seed=0, population=20_000):
     logits, truth = scenario.model(rng, population)
     verdicts, biased = [], 0
     for _ in range(trials // at_once):
-        evidence = draw_evidence(scenario, rng, at_once)
-        by_question = dict.fromkeys(evidence.names, scenario.target)
+        data = draw_evidence(scenario, rng, at_once)
+        by_question = dict.fromkeys(data.names, scenario.target)
         given = {"accuracy": None, "recall": {}, "precision": {}}
         given[scenario.measure] = scenario.target if scenario.measure == "accuracy" else by_question
-        calibration = fit_calibration(evidence, Targets(**given)).calibration
-        for question in evidence.answers.catalog.questions:
+        calibration = fit_calibration(data, Targets(**given)).calibration
+        for question in data.answers.catalog.questions:
             scaling = calibration.scaling(question)
             biased += bool(scaling and scaling.biases)
             limit = (calibration.thresholds or calibration.cuts).get(question.id)
@@ -150,7 +150,7 @@ def draw_evidence(scenario, rng, trials):
         truncated=none,
         hashes={"state_hash": Column(list(map(str, range(record[-1] + 1))), record // scenario.copies)},
     )
-    return Evidence.of(answers, targets.ravel(), seed=0)
+    return CalibrationSet.of(answers, targets.ravel(), seed=0)
 
 
 def _given(scenario, logits):

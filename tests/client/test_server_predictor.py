@@ -22,7 +22,7 @@ def ids(lines):
     return [line["id"] for line in lines]
 
 
-def in_turn(*replies):
+def run_in_sequence(*replies):
     """These replies, and then the usual ones."""
     left = iter(replies)
     return lambda _: next(left, None)
@@ -62,7 +62,7 @@ CUT_SHORT = Raw([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\n{}\
 
 @pytest.mark.parametrize("fault", [*map(http, (408, 429, 500, 502, 503, 529)), DROP, CUT_SHORT])
 def test_a_passing_fault_is_tried_five_times(serve, fault):
-    server = serve(in_turn(*[fault] * 4))
+    server = serve(run_in_sequence(*[fault] * 4))
     assert ids(predict(requests(1), url=server.url)) == ["r0"]
     server = serve(lambda _: fault)
     assert_mentions(failure(requests(1), url=server.url), "record 'r0'", server.url, "after 5 tries")
@@ -121,7 +121,7 @@ def test_retry_after_may_be_a_date_or_nonsense(serve):
     later = http(503, Retry_After=formatdate(time.time() + 7290, usegmt=True))
     assert "a wait of 7,2" in failure(requests(1), url=serve(lambda _: later).url)
     nonsense = [http(503, Retry_After=value) for value in ("soon", "-1", "nan", formatdate(0, usegmt=True))]
-    assert ids(predict(requests(1), url=serve(in_turn(*nonsense)).url)) == ["r0"]
+    assert ids(predict(requests(1), url=serve(run_in_sequence(*nonsense)).url)) == ["r0"]
 
 
 def trickle(seen):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clef_cli
-from clef_cli.calibration.calibration_set import Evidence
+from clef_cli.calibration.calibration_set import CalibrationSet
 from clef_cli.calibration.fit_inputs import FitInputs
 from clef_cli.calibration.method_selection import Choice
 from tests.support.cases import choice, noul, single_question
@@ -175,7 +175,7 @@ def test_a_records_label_has_no_part_in_its_own_held_out_answer():
     changed = evidence.fold == 0
     targets = evidence.targets.reshape(-1, 3).copy()
     targets[changed] = softmax(evidence.answers.logits.reshape(-1, 3)[changed] / 5)
-    other = Evidence.of(evidence.answers, targets.ravel(), seed=0)
+    other = CalibrationSet.of(evidence.answers, targets.ravel(), seed=0)
     one, two = (Choice(each, FitInputs(each)) for each in (evidence, other))
     assert (one.methods != two.methods).any()
     first, second = (choice.held_out.probabilities.reshape(-1, 3)[changed] for choice in (one, two))

@@ -79,14 +79,14 @@ def test_99_percent_takes_299_answers_that_are_wholly_right():
 
 def test_one_early_mistake_does_not_end_the_search():
     ranking = Ranking(np.zeros(200, int), np.linspace(0.999, 0.9, 200), np.arange(200) != 50)
-    assert ranking.lowest_shown(np.array([0]), np.array([0.95])).tolist() == [199]
+    assert ranking.lowest_certified(np.array([0]), np.array([0.95])).tolist() == [199]
 
 
 def test_a_questions_risk_is_not_handed_on_to_the_next():
     """4 mistakes in 100 have a chance of 0.024: too much for a share of the risk, but not for more than all of it."""
     right = np.append(np.ones(100, bool), np.arange(100) >= 4)
     ranking = Ranking(np.arange(200) // 100, np.linspace(0.99, 0.6, 200), right)
-    assert ranking.lowest_shown(np.array([0, 1]), np.array([0.9, 0.9])).tolist() == [99, -1]
+    assert ranking.lowest_certified(np.array([0, 1]), np.array([0.9, 0.9])).tolist() == [99, -1]
 
 
 def test_the_best_target_can_be_shown_and_the_next_cannot():
