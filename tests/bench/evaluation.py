@@ -54,17 +54,10 @@ def evaluation(data, seed, peers):
         "eval --report FILE.html, 100,000": ["eval", *files, "--report", data / "report.html"],
         "compare, 100,000": ["compare", predictions, other],
         "compare --labels, 100,000": ["compare", predictions, other, "--labels", labels],
-        "calibrate --target-accuracy, 100,000": [
-            "calibrate",
-            *files,
-            "-o",
-            data / "c.json",
-            "--target-accuracy",
-            0.9,
-            "--distinct",
-        ],
     }
+    calibrate = ["calibrate", *files, "-o", data / "c.json", "--target-accuracy", 0.9, "--distinct"]
     new_commands = {
+        "calibrate --target-accuracy, 100,000": calibrate,
         "eval --by FIELD, 100,000": ["eval", *files, "--by", "category"],
         "eval --rows FILE.csv, 100,000": ["eval", *files, "--rows", data / "rows.csv"],
     }

@@ -8,7 +8,7 @@ import pytest
 import clef_cli
 from clef_cli.calibration.calibration_set import CalibrationSet
 from clef_cli.calibration.fit_inputs import FitInputs
-from clef_cli.calibration.method_selection import Choice
+from clef_cli.calibration.method_selection import MethodSelection
 from tests.support.cases import choice, noul, single_question
 from tests.support.running import assert_mentions, clef
 from tests.support.simulations import Scenario, distorted, draw_evidence, logged, softmax
@@ -160,7 +160,7 @@ def test_a_fit_that_trades_the_brier_score_for_log_loss_is_not_written():
 def test_a_fit_that_trades_log_loss_for_the_brier_score_is_not_written():
     scenario = Scenario(distorted(2, temperature=0.6), 60, "accuracy", 0.9)
     evidence = draw_evidence(scenario, np.random.default_rng(0), 300)
-    choice = Choice(evidence, FitInputs(evidence))
+    choice = MethodSelection(evidence, FitInputs(evidence))
     before, after = (
         np.bincount(evidence.question.repeat(2), -evidence.targets * np.log(answers.probabilities))
         for answers in (evidence.answers, choice.held_out)
@@ -176,7 +176,7 @@ def test_a_records_label_has_no_part_in_its_own_held_out_answer():
     targets = evidence.targets.reshape(-1, 3).copy()
     targets[changed] = softmax(evidence.answers.logits.reshape(-1, 3)[changed] / 5)
     other = CalibrationSet.of(evidence.answers, targets.ravel(), seed=0)
-    one, two = (Choice(each, FitInputs(each)) for each in (evidence, other))
+    one, two = (MethodSelection(each, FitInputs(each)) for each in (evidence, other))
     assert (one.methods != two.methods).any()
     first, second = (choice.held_out.probabilities.reshape(-1, 3)[changed] for choice in (one, two))
     np.testing.assert_allclose(first, second, atol=2e-3)

@@ -108,7 +108,7 @@ def test_a_relative_base_that_could_be_two_folders_is_not_guessed_at(tuned, tmp_
 
 def test_an_adapter_that_changes_the_table_rules_out_the_bases(tuned):
     write_adapter(tuned / "adapter", "models/base", module="lm_head")
-    with pytest.raises(ClefError, match="table that the adapter leaves unchanged"):
+    with pytest.raises(ClefError, match="lm_head that the adapter leaves unchanged"):
         score(tuned)
 
 

@@ -116,7 +116,7 @@ def test_files_beside_a_gguf_are_no_part_of_it(tmp_path):
     without_table = {name: tensor for name, tensor in TENSORS.items() if name != "output.weight"}
     path = write_gguf(folder / "m.gguf", METADATA, without_table)
     assert clef_cli.inspect(path)["config"] == CONFIG
-    with pytest.raises(ClefError, match="no lm_head table"):
+    with pytest.raises(ClefError, match="no lm_head"):
         score(path)
 
 
@@ -219,7 +219,7 @@ def test_a_fuzzed_header_gives_a_model_or_one_error(tmp_path):
             file.seek(rng.integers(rng.choice([500, header_bytes])))  # the keys, which come first, get extra turns
             file.write(damage if rng.random() < 0.7 else rng.bytes(1))
         try:
-            clef_cli.load_model(path, threads=1).table().means(np.arange(2), np.array([[0, 2]]))
+            clef_cli.load_model(path, threads=1).lm_head().means(np.arange(2), np.array([[0, 2]]))
         except ClefError:
             refused += 1
     assert 300 < refused < 600

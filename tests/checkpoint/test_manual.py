@@ -19,6 +19,6 @@ def test_the_heads_share_of_the_damage(tmp_path):
     section = PAGE.split("### The head's share of the damage")[1]
     for command in re.findall(r"^clef ((?:score|compare) .*)", section, re.MULTILINE):
         done = clef(*(stand_ins.get(word, word) for word in shlex.split(command)), cwd=tmp_path)
-    assert "head-and-table" in done.stdout
-    quantised = logits_of(read_lines(tmp_path / "head-and-table.jsonl"))
+    assert "head-and-lm_head" in done.stdout
+    quantised = logits_of(read_lines(tmp_path / "head-and-lm_head.jsonl"))
     assert abs(quantised - logits_of(read_lines(SHIPPED / "gguf_float64.jsonl"))).max() < 5e-5

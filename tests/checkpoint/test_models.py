@@ -42,7 +42,7 @@ def test_a_table_in_one_model_file(case, bare, tensors, config):
 @pytest.mark.parametrize(
     ("tensors", "config", "message"),
     [
-        ({EMBEDDINGS: TABLE}, {}, "no lm_head table"),
+        ({EMBEDDINGS: TABLE}, {}, "no lm_head"),
         (
             {EMBEDDINGS: TABLE},
             {"tie_word_embeddings": False, "text_config": {"tie_word_embeddings": True}},

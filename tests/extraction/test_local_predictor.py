@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import clef_cli
 from clef_cli import ClefError
 from clef_cli.jobs.job import Listener
-from tests.extraction.test_extracting import MODEL, backbone, requests  # noqa: F401 (a fixture)
+from tests.extraction.test_extractor import MODEL, backbone, requests  # noqa: F401 (a fixture)
 from tests.support.running import assert_mentions, read_lines, write_lines
 
 pytestmark = pytest.mark.usefixtures("backbone")

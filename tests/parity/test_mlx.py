@@ -19,7 +19,7 @@ def test_affine_tables(tmp_path, bits, group_size, dtype):
     write_json(tmp_path / "config.json", {"quantization": settings})
     expected = np.array(mx.dequantize(weight, scales.astype(mx.float32), biases.astype(mx.float32), **settings))
 
-    values = clef_cli.load_model(RELEASE, lm_head=tmp_path).table().tensor.read()
+    values = clef_cli.load_model(RELEASE, lm_head=tmp_path).lm_head().tensor.read()
     np.testing.assert_allclose(values, expected, rtol=0, atol=3e-8)  # MLX may fuse the multiplication and the addition
     assert_logits(score(RELEASE, lm_head=tmp_path), plain_logits(table=expected))
 
