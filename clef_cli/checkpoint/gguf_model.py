@@ -268,7 +268,8 @@ def gguf_lm_head(gguf: Gguf) -> tuple[str, FileTensor] | None:
     if name is None:
         return None
     table = gguf.tensors[name]
-    if (scale := name.replace("weight", "scale")) in gguf.tensors:  # without it the values would be wrong
+    if (scale := name.replace("weight", "scale")) in gguf.tensors:
+        # The scale is not applied, so the tensor is marked as unreadable bytes, which `LmHead` refuses.
         table = FileTensor(f"{table.dtype} with {scale}", table.shape, replace(table.stored, dtype=BYTE))
     return name, table
 

@@ -36,7 +36,7 @@ class NpzMember:
     """
 
     def __init__(self, name: str, layout: StoredArray, siblings: list[str]) -> None:
-        self._siblings = siblings
+        self._siblings = siblings  # the names of all the archive's members
         self._name, self._layout = name, layout  # its offset counts from the member's start
         self._streams: list[IO[bytes]] = []
         self._whole: NDArray[Any] | None = None

@@ -43,22 +43,24 @@ def failure_in(fields: Fields) -> Reported | None:
 
 
 def _report(name: str, value: Any) -> Reported | None:
-    """The failure that a field such as `error`, `status` or `success` reports; None if its value means that all is
-    well.
+    """The failure that an `error`, `status` or `success` field reports; None if its value means that all is well.
+
+    Some values, such as true or a number, may instead be the user's own mark for a wrong answer. The result says so.
     """
     if value is None:
         return None
     text = without_point(normalise_text(as_text(value) or ""))
     if normalise_text(name) == "success":
-        return Reported(name, value, True) if text in _NO_SUCCESS else None
+        return Reported(name, value, may_mark_a_mistake=True) if text in _NO_SUCCESS else None
     if normalise_text(name) == "status":
         is_http_error = len(text) == 3 and text.isdecimal() and text.startswith(("4", "5"))
         if is_http_error or text in _ERROR_STATUSES or text in _FAILED_STATUSES:
-            return Reported(name, value, text in _FAILED_STATUSES)
+            return Reported(name, value, may_mark_a_mistake=text in _FAILED_STATUSES)
         return None
     if text in _NO_ERROR:
         return None
-    return Reported(name, value, text in ("true", "yes") or not text.strip("+-.,0123456789e"))
+    is_flag_or_number = text in ("true", "yes") or not text.strip("+-.,0123456789e")
+    return Reported(name, value, may_mark_a_mistake=is_flag_or_number)
 
 
 def unwrap_result(fields: Fields) -> Fields:

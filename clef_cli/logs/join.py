@@ -59,7 +59,7 @@ class LabelIndex:
             raise ClefError(problem, *label.row.place())
         if label.is_given and not first.is_given:
             definition = first.definition if label.definition is UNDEFINED else label.definition
-            labels[question] = Label(label.row, label.value, True, definition)
+            labels[question] = Label(label.row, label.value, is_given=True, definition=definition)
         elif label.is_given:
             if type(first.value) is not type(label.value) or first.value != label.value:
                 raise hints.two_labels(first, label, question)
@@ -191,10 +191,10 @@ class Run:
         return standing
 
     def _labels_not_filtered(self, by_record: LabelsByRecord) -> LabelsByRecord:
-        """If --where picks whole records, the others' labels go with them. If it picks among a record's rows, none do.
+        """Drop the labels of the answers that --where left out, and enter them in the ledger.
 
-        Otherwise `--where phase=timed` would excuse a run that crashed after a record's warm-up. The labels that go
-        are entered in the ledger.
+        If some record's question has both a kept answer and a row that was left out, no label is dropped. Otherwise
+        `--where phase=timed` would excuse a run that crashed after a record's warm-up.
         """
         filtered = {(row.record, row.question) for row in self.log.filtered_rows if row.record is not None}
         if not filtered:

@@ -122,7 +122,9 @@ class LabelReader:
             or "probabilities" in label
         ):
             return label
-        return {key: as_number(one, "label", True) if isinstance(one, str) else one for key, one in label.items()}
+        return {
+            key: as_number(one, "label", is_cell=True) if isinstance(one, str) else one for key, one in label.items()
+        }
 
 
 def _question_id(key: Any) -> str | None:

@@ -133,7 +133,11 @@ class LogSource:
         for name in self._given_names:
             if name == "":
                 return None
-            found, value = (_holds_rows(fields), fields) if name == WHOLE_DOCUMENT else value_at(fields, name, False)
+            found, value = (
+                (_holds_rows(fields), fields)
+                if name == WHOLE_DOCUMENT
+                else value_at(fields, name, is_spreadsheet=False)
+            )
             if found:
                 if not isinstance(value, list | Mapping):
                     raise ClefError(f"the rows must be a list, or an object keyed by id; found {show(value)}.")

@@ -165,7 +165,7 @@ class AnswerReader:
         """The reason for a failure that is reported. It stands even beside an answer, which may be a fallback."""
         is_named = normalise_text(failure.field) in map(normalise_text, self._names.given.get("error", ()))
         is_doubtful = failure.may_mark_a_mistake and not is_named
-        if is_doubtful and type(self._read_format(fields, False)) is AnswerFormat:
+        if is_doubtful and type(self._read_format(fields, is_calibrated=False)) is AnswerFormat:
             raise ClefError(
                 f"it has an answer, but its {show(failure.field)} is {show(failure.value)}. If that means that the "
                 f"request failed, pass {option('field', {'error': failure.field})}. If it is your own mark for a "

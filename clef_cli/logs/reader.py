@@ -143,7 +143,7 @@ class _FileReader:
 
     def _read_label_row(self, row: LogRow, fields: Fields, key: str | None) -> None:
         self._identify(row, fields, key)
-        self._read_labels(row, fields, {}, True)
+        self._read_labels(row, fields, written={}, is_kept=True)
         self._keep(row, fields)
 
     def _read_prediction_row(self, row: LogRow, fields: Fields, key: str | None) -> None:
@@ -193,7 +193,7 @@ class _FileReader:
         is_header = row.id is None and failure is None and not has_answer_fields
         if is_header or not keeps_if_failed(unmet, self._names.given.get("error", ())):
             return False
-        _, failures = self._answers.read_row(written, row, failure, False)
+        _, failures = self._answers.read_row(written, row, failure, is_calibrated=False)
         return bool(failures)
 
     def _read_answers(

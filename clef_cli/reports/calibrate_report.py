@@ -128,7 +128,7 @@ def _advice(fit: ThresholdFit | TargetFit) -> list[str]:
 
 
 def _without_empty_advice(table: Table) -> Table:
-    """Drop the columns of advice if every target was met."""
+    """Drop the columns of advice if all their cells are empty."""
     if any(cell for line in table.lines for cell in line.cells[-len(_ADVICE) :]):
         return table
     kept = slice(-len(_ADVICE))

@@ -108,7 +108,10 @@ class Scorer(Job):
             yield from chain.from_iterable(scored)
 
     def _first_lines(self, rows: Iterator[Row]) -> list[Row]:
-        """Rows up to the first that is not a short line, or until there are enough to be worth forking for."""
+        """Read ahead until there are enough rows to be worth forking for.
+
+        A row that is not a short line is the last.
+        """
         first = []
         for row in islice(rows, _WORTH_FORKING):
             first.append(row)

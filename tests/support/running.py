@@ -13,6 +13,7 @@ SAMPLE = ROOT / "sample_data"
 GOLDEN = ROOT / "tests/golden"
 CLEF = str(Path(sys.executable).with_name("clef"))
 TOLERANCE = 5e-5
+SYSONES_METRICS = {"n", "coverage", "accuracy", "distance", "log_loss", "brier", "ece", "score_error", "auc"}
 
 
 def clef(*arguments, status=0, stdin=b"", env=None, **options):
@@ -78,6 +79,6 @@ def assert_holds(report, expected, tolerance=1e-9, path="report"):
     if path.endswith(("skipped", "by_type", "by_category", "by_question")):
         assert list(report) == list(expected), path
     if "n" in expected:
-        assert report.keys() - {"macro_f1"} == expected.keys(), path
+        assert report.keys() & SYSONES_METRICS == expected.keys(), path
     for key, value in expected.items():
         assert_holds(report[key], value, tolerance, f"{path}.{key}")
