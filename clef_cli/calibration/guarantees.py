@@ -158,7 +158,10 @@ class Ranking:
 
 @lru_cache(maxsize=4096)
 def _chains(answers: int, target: float) -> int:
-    """Among how many chains the risk is shared. Each share must be large enough for a test to pass."""
+    """Into how many chains, or sequences of tests, the risk is split.
+
+    Each share must be large enough for a test to pass.
+    """
     chains = 1 + math.ceil(math.log(max(1, answers / answers_needed(target)), _CHAIN_GROWTH))
     while chains > 1 and answers_needed(target, RISK / chains) > answers:
         chains -= 1

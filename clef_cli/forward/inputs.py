@@ -48,6 +48,7 @@ def run_in_sequence(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
 
 
 def untapped(_: str, values: Floats) -> Floats:
+    """The `Tap` that records nothing. A head may skip stages that only another tap would need."""
     return values
 
 

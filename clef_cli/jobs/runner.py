@@ -20,7 +20,7 @@ from clef_cli.schema.fields import SeenIds
 
 
 def working_files(path: Path) -> list[Path]:
-    """All that `write_results` may write for the output `path`."""
+    """The output `path`, and the two files beside it that hold its unfinished work."""
     with os_errors("write", path):
         return [path] if is_stream(path) else [path, beside(path, PARTIAL), beside(path, JOURNAL)]
 

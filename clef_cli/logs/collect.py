@@ -102,7 +102,10 @@ def _hash_columns(log: LogFile, answers: Sequence[Answer]) -> dict[str, Column]:
 
 
 def _own_columns(log: LogFile, answers: Sequence[Answer], labels: LogFile | None) -> dict[str, Column]:
-    """Each answer's value for the user's own fields: that of its label's row, or else that of its prediction's."""
+    """A column for each of the user's fields that was asked for.
+
+    A label's row wins over the prediction's, unless the labels come from another run, whose fields describe that run.
+    """
     if not log.own_names and not (labels and labels.own_names):
         return {}
     sources = [(log, [answer.row for answer in answers])]

@@ -355,6 +355,7 @@ def _attempt_of(row: LogRow) -> Attempt:
 
 
 def _is_given(label: Label | None) -> bool:
+    """Whether there is a label with a value. A row may also just list a question, or leave its label empty."""
     return label is not None and label.is_given
 
 

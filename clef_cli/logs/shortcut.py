@@ -284,5 +284,6 @@ def _plain_ledger(target: Ints) -> Ledger:
 
 
 def _plain_skipped(target: Ints) -> dict[str, int]:
+    """The `skipped` counts of a log whose only gaps are empty labels. The shortcut is taken for no other."""
     unlabelled = int(np.count_nonzero(target < 0))
     return {"unlabeled": unlabelled} if unlabelled else {}

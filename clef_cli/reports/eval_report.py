@@ -82,7 +82,7 @@ Named = list[tuple[str, Mapping[str, float]]]
 def _worst(by: Grouping, result: Evaluation, metric: str, view: View) -> tuple[Named, int]:
     """The groups to show, and how many are left out.
 
-    Of many, those with the lowest `metric` are kept, larger ones first.
+    Of many, those with the lowest `metric` are kept; size breaks ties.
     """
     return parts.worst(by.get(result), lambda item: (-item[1].get(metric, 0), item[1]["n"]), view)
 

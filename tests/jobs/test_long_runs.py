@@ -400,3 +400,14 @@ def test_no_worker_process_outlives_a_killed_run(case, tiny_records):
         assert not children.exists() or len(children.read_text().split()) == 2
         process.kill()
         process.communicate(timeout=PATIENCE)  # the pipes close only once every process that holds them is gone
+
+
+def test_score_in_python_writes_shards_and_resumes_as_the_command_does(case):
+    good = case.copies(6)
+    records, output = case.write(*good[:4], good[4] | {"hidden": "gone.npy"}, good[5]), case.folder / "preds.jsonl"
+    totals = clef_cli.score(records, output=output, shard="1/2", keep_going=True)
+    assert (totals["done"], totals["failed"]) == (2, 1)
+    assert clef_cli.score(case.write(*good), output=output, shard="1/2", resume=True)["done"] == 3
+    assert [line["id"] for line in read_lines(output)] == ["r0", "r2", "r4"]
+    assert_logits(read_lines(output), case.expected * 3)
+    assert [line["id"] for line in clef_cli.score(records, shard="2/2")] == ["r1", "r3", "r5"]
