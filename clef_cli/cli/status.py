@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn
 
 from clef_cli.errors import ClefError, printable, use_flags
-from clef_cli.reports.terminal import log_safe
+from clef_cli.reports.ci_logs import log_safe
 
 GATE_FAILED = 1
 BAD_INPUT = 2

@@ -15,11 +15,8 @@ from itertools import pairwise, zip_longest
 from rich.cells import cell_len, chop_cells
 
 from clef_cli.errors import printable
+from clef_cli.reports.ci_logs import log_safe
 from clef_cli.reports.document import Document, Line, Note, Style, Table
-
-# GitHub's runner obeys a line that starts with `::`, even after spaces, and `##[` anywhere in a line.
-# Azure's `##vso[` and TeamCity's `##teamcity[` are built the same way.
-_BEFORE_A_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##[a-zA-Z]*(?=\[)", re.MULTILINE)
 
 _NARROWEST_TEXT = 12
 
@@ -27,11 +24,6 @@ _ANSI = {"strong": "1", "faint": "2", "section": "36", "good": "32", "bad": "1;3
 _WIDEST_PADDING = 72  # one very long id would otherwise push every row's numbers far to the right
 
 _Styled = tuple[str, Style]
-
-
-def log_safe(text: str) -> str:
-    """`text` with a backslash that breaks each CI command in it: `\\::error::x`, `##\\[error]x`."""
-    return _BEFORE_A_COMMAND.sub(r"\g<0>\\", text) if "::" in text or "##" in text else text
 
 
 @dataclass(frozen=True)
