@@ -69,8 +69,9 @@ class CalibrationSet:
 
     @classmethod
     def of(cls, answers: Answers, targets: Doubles, seed: int) -> "CalibrationSet":
-        """Number the questions, mark the independent answers, and deal the records into folds, with copies in the same
-        fold.
+        """Number the questions, mark the independent answers, and deal the records into folds.
+
+        A record and its copies go into the same fold.
         """
         ids, id_of = answers.catalog.ids
         labelled, question = np.unique(id_of[answers.question], return_inverse=True)

@@ -61,8 +61,9 @@ class _Noul:
         return min(cuts)
 
     def for_recall(self, target: float) -> tuple[float | None, TargetFit]:
-        """The cut for a target recall; or None, with the best target that can be certified and the labels that it would
-        take.
+        """The cut for a target recall.
+
+        If there is none, the fit gives the best target that can be certified, and the labels needed for this one.
         """
         if (cut := self.cut_for_recall(target)) is not None:
             return cut, TargetFit(target=target, shown=True, best_target=None, labels_needed=None)

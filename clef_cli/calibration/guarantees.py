@@ -85,15 +85,17 @@ class Ranking:
         self.mistakes = np.maximum(self.mistakes, (mistakes / sizes * self.sizes).round().astype(np.int64))
 
     def apply_error_counts_of(self, other: "Ranking") -> None:
-        """At each k, take the larger top-k error count: that of this ranking, or that of `other`, which has the same
-        answers.
+        """At each k, count the mistakes in the top k of `other` instead, if there are more.
+
+        `other` ranks the same answers in another way.
         """
         starts = self.layout.spread(self.layout.starts)
         self.mistakes = np.maximum(self.mistakes, other._wrong[starts + self.sizes] - other._wrong[starts])
 
     def passing(self, questions: Ints, targets: Doubles) -> tuple[Ints, Ints]:
-        """The places whose thresholds are certified to reach their question's target, and each one's index in
-        `questions`.
+        """Find the thresholds that are certified to reach their target.
+
+        The result has their places, and for each one the index of its question in `questions`.
         """
         counts, starts = self.layout.counts[questions], self.layout.starts[questions]
         plans = [_plan(*pair) for pair in zip(counts.tolist(), targets.tolist(), strict=True)]
@@ -118,8 +120,9 @@ class Ranking:
         return places[kept], owner[kept]
 
     def lowest_certified(self, questions: Ints, targets: Doubles) -> Ints:
-        """For each of `questions`, which ascend, the place of the lowest threshold that is certified for its target; or
-        -1.
+        """The place of each question's lowest certified threshold, or -1 if it has none.
+
+        `questions` must be in ascending order.
         """
         places, owner = self.passing(questions, targets)
         lowest = np.full(len(questions), -1)

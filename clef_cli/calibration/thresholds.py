@@ -79,10 +79,10 @@ def _judged(data: CalibrationSet, answers: Answers) -> tuple[Doubles, Bools]:
 
 
 def _rankings(data: CalibrationSet, scaled: Answers, held_out: Answers, with_biases: Bools) -> tuple[Ranking, Ranking]:
-    """Two rankings by confidence: one of all the answers, for reporting, and one of the independent answers, for
-    testing.
+    """Rank the answers by confidence twice: all of them for the report, and the independent ones for the tests.
 
-    The second counts mistakes conservatively, taking the worst of the fitted, the held-out and the repeated answers.
+    The second ranking counts mistakes conservatively. It takes the worst of the fitted, the held-out and the repeated
+    answers.
     """
     kept = data.independent
     confidence, right = _judged(data, scaled)

@@ -36,8 +36,9 @@ CONFIG_FILES = (
     *(prefix + ADAPTER_CONFIG for prefix in _ADAPTER_PREFIXES),
 )
 
-_ROWS = 256  # of each matrix that is compared
-_MATRICES = 4
+# For telling whether a backbone has an adapter merged into it.
+_COMPARED_ROWS = 256  # of each matrix
+_COMPARED_MATRICES = 4
 _LEAST_COSINE = 0.1  # rounding the merged weights to 16 bits may leave little of the adapter
 _DEVIATIONS = 6  # the cosine of two unrelated matrices of n values has a deviation of 1 / sqrt(n)
 
@@ -140,10 +141,10 @@ class ModelLayout:
         return revisions
 
     def _find_base(self) -> Folder:
-        """Find the base model that the configs name: as a local folder, else from a path in a hub cache, else as a hub
-        id.
+        """Find the base model that the configs name.
 
-        The hub is not asked here, so that scoring waits for it only if it needs one of the base's files.
+        A local folder comes first, then a path into a hub cache, then a hub id. The hub is not asked here, so that
+        scoring waits for it only if it needs one of the base's files.
         """
         instead = f"Pass {option('backbone')} with its folder or Hugging Face id."
         advice = f" It is the base model of {self.folder}. {instead}"
@@ -202,13 +203,13 @@ def is_merged_into(backbone: Folder, adapter: Path, base: Folder) -> bool:
         before, after = _weight_of(module, original), _weight_of(module, theirs)
         if b is None or before is None or after is None or not after.shape == before.shape == (b.shape[0], a.shape[1]):
             continue
-        rows = np.arange(min(_ROWS, b.shape[0]))
+        rows = np.arange(min(_COMPARED_ROWS, b.shape[0]))
         change = b.read()[rows] @ a.read()
         [rows_before], [rows_after] = before.gather([rows]), after.gather([rows])
         if _are_aligned(rows_after - rows_before, change):
             return True
         compared += bool(change.any())  # B starts at zero, and stays there in a module that training never reaches
-        if compared == _MATRICES:
+        if compared == _COMPARED_MATRICES:
             break
     return False
 

@@ -60,8 +60,9 @@ class LocalFolder:
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file is hidden, and so no part of a model. macOS writes `._model.gguf` beside `model.gguf` on some
-    disks.
+    """Whether a file is hidden, and so no part of a model.
+
+    On some disks, macOS writes `._model.gguf` beside `model.gguf`.
     """
     return name.startswith(".")
 
@@ -181,8 +182,9 @@ class HubRepo:
         )
 
     def _look_in_cache(self, name: str) -> object:
-        """The file's path if it is cached, None if the cache knows nothing, or else the marker of a file that does not
-        exist.
+        """Ask the cache about a file.
+
+        It gives a path if it has the file, a marker if it knows that there is no such file, and otherwise None.
         """
         import huggingface_hub as hub
 

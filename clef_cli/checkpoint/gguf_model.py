@@ -92,8 +92,9 @@ class _Scalar(Tensor):
 
 
 def read_layout(metadata: Fields, stored: Mapping[str, FileTensor]) -> GgufLayout:
-    """Tell llama.cpp's layout from Ollama's, and map the head's `stored` tensors back to the release's names and
-    config.
+    """Map the head's `stored` tensors back to the release's names and config.
+
+    The metadata says whether they are in llama.cpp's layout or in Ollama's.
     """
     architecture = metadata.get("general.architecture")
     decision = metadata.get(f"{architecture}.decision.type")

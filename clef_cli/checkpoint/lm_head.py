@@ -201,8 +201,9 @@ def _from_file(path: Path, folder: Folder) -> LmHead | None:
 
 
 def _lm_head_name(names: Collection[str], folder: Folder) -> str | None:
-    """The name of the lm_head's weight, or of the embeddings tied to it, even if a quantisation has replaced that
-    tensor.
+    """The name of the lm_head's weight, or of the embeddings if those are tied to it.
+
+    The name is found even if a quantisation has replaced that tensor with others.
     """
     modules = {name.removesuffix(suffix) for name in names for suffix in _SUFFIXES if name.endswith(suffix)}
     candidates = [module for module in _MODULES if module in modules][:1] or _ending(modules, "lm_head")

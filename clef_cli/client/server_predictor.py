@@ -49,8 +49,9 @@ class ServerPredictor(Job):
         self._served_models = [_model_of(line)]
 
     def outlasts_fresh_start(self, line: bytes) -> bool:
-        """Keep an answer from before a fresh start only if it names the same model, since people start afresh to change
-        it.
+        """Keep an answer from before a fresh start only if it names the same model.
+
+        People often start afresh because they have changed the server's model.
         """
         return _model_of(line) is not None and _model_of(line) in self._served_models
 
@@ -112,9 +113,7 @@ class ServerPredictor(Job):
             return self._fail(Outcome.failed(row, request.id, error), fatal=isinstance(error, FatalError))
 
     def _check_same_model(self, model: str | None) -> None:
-        """Stop the job if a reply names another model than the earlier ones, as when the server is restarted with a new
-        one.
-        """
+        """Stop the job if a reply names another model than the earlier replies did."""
         if not self._served_models:
             self._served_models = [model]
         if model not in self._served_models:

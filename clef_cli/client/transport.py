@@ -95,8 +95,9 @@ class Connections:
 
 
 def _allow_open_files(connections: int) -> None:
-    """Raise the limit on open files to fit the connections, or refuse. macOS allows only 256 unless a process asks for
-    more.
+    """Raise the limit on open files to fit the connections, or refuse.
+
+    macOS allows only 256 unless a process asks for more.
     """
     if sys.platform == "win32":
         return
@@ -127,8 +128,9 @@ def _client(endpoint: Endpoint, timeout: float, certificates: ssl.SSLContext) ->
 
 
 def _set_location_aside(response: httpx.Response) -> None:
-    """Hide the Location header from httpx, which parses it even without following it, and may raise any error on a bad
-    one.
+    """Hide the Location header from httpx.
+
+    httpx parses it even when it follows no redirect, and a malformed one can raise an error of any type.
     """
     response.extensions["location"] = response.headers.pop("Location", None)
 

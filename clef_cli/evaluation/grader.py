@@ -23,7 +23,6 @@ from clef_cli.evaluation.groupings import (
 from clef_cli.evaluation.measurements import Group, Measurements, Metric
 from clef_cli.evaluation.metrics import metrics_of
 from clef_cli.logs.settings import ReadSettings
-from clef_cli.ragged import renumber
 from clef_cli.schema.answers import Answers, Labels
 from clef_cli.schema.calibration import Calibration
 from clef_cli.schema.fitted_labels import are_fitted_labels
@@ -159,7 +158,7 @@ class Grader:
 def cautions(answers: Answers) -> Cautions:
     """Count what makes the numbers of a run less trustworthy: cut states, failures, top choices and mixed models."""
     return Cautions(
-        truncated=len(renumber(answers.record[answers.truncated])[0]),
+        truncated=len(np.unique(answers.record[answers.truncated])),
         failed=int(answers.failed.sum()),
         top_only=int(answers.top_only.sum()),
         mixed=mixed_parts(answers.origins),

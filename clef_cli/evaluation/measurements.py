@@ -67,9 +67,7 @@ class Measurements:
 
     @np.errstate(invalid="ignore", divide="ignore")
     def sample(self, name: str) -> Sample | None:
-        """The per-answer values that a metric is the mean of, from which its interval comes; None if it has no
-        interval.
-        """
+        """The per-answer values that a metric averages; None if the metric has no interval."""
         metric = self.metrics[name]
         measured = None if metric.no_interval or not self._fits(metric) else metric.measure(self.basis, self.groups)
         return measured if isinstance(measured, Sample) else None

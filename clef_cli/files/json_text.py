@@ -74,8 +74,9 @@ def check_writable(value: Any, what: str) -> None:
 
 
 def _has_room(size: int) -> bool:
-    """Whether `size` bytes can be allocated. orjson crashes the process when it is refused memory, so this is asked
-    first.
+    """Whether `size` bytes can be allocated.
+
+    orjson crashes the process when it is refused memory, so this is asked first.
     """
     try:
         mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()

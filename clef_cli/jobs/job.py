@@ -1,6 +1,5 @@
 """What a long job is, and how its caller wants it done."""
 
-import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
@@ -13,6 +12,7 @@ from clef_cli.errors import ClefError, option, show
 from clef_cli.files.rows import Row
 from clef_cli.files.sources import Fields
 from clef_cli.schema.fields import RecordId, record_place
+from clef_cli.schema.hashes import short_hash
 
 Stamps = tuple[tuple[str, str], ...]  # the path of each file that a result depends on, and its `stamp_of`
 
@@ -141,7 +141,7 @@ class Totals(TypedDict):
 
 def digest(content: bytes) -> str:
     """A short hash, by which the journal recognises a row or a setting."""
-    return hashlib.sha256(content).hexdigest()[:16]
+    return short_hash(content, 16)
 
 
 def encode_line(value: Any) -> bytes:

@@ -39,9 +39,7 @@ class _OptionResolver:
         return answer.resolved
 
     def _resolve_anew(self, answer: Answer, inferred: Definition | None) -> ResolvedFormat | None:
-        """Resolve an answer's keys against its question, without the cache, and check that question against its
-        definition.
-        """
+        """Match an answer's keys to its question's options, and check the question against its definition."""
         definition = self._definition(answer)
         try:
             resolved = resolve_format(str(answer.question), answer.format, definition, inferred)

@@ -124,8 +124,9 @@ def target_weights(columns: AnswerColumns) -> tuple[Ints, Doubles]:
 
 
 def _check_size(columns: AnswerColumns, unwritten: Bools) -> None:
-    """Refuse a run whose answers without probabilities would take too much memory once they get a value for each
-    option.
+    """Refuse a run that would take too much memory to fill in.
+
+    An answer without probabilities is short in the file, but gets a value for each option in memory.
     """
     if (size := columns.layout.counts[unwritten].sum()) > MAX_UNWRITTEN:
         raise ClefError(

@@ -127,8 +127,9 @@ class LogSource:
         return (Row(self.name, "item", next(self._numbers), item, key) for item, key in zip(items, keys, strict=False))
 
     def _find(self, fields: Fields) -> Any:
-        """The rows inside a document, under the name that `--field rows=` gives or under `rows`; None if it is a row
-        itself.
+        """The rows inside a document; None if `fields` is a row itself.
+
+        They are under `rows`, or under the name that `--field rows=` gives.
         """
         for name in self._given_names:
             if name == "":

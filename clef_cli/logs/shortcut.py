@@ -121,8 +121,9 @@ class _FlatRows:
         return dict(zip(self._keys, map(list, zip(*map(dict.values, batch.contents), strict=True)), strict=True))
 
     def _read_kinds(self, columns: dict[str, list[Any]]) -> Ints:
-        """Number the rows by kind, where rows of one kind differ only in their ids and numbers, and keep the first of
-        each.
+        """Give each row the number of its kind, and keep the first row of each kind.
+
+        Rows are of one kind if they differ only in their ids and numbers.
         """
         parts: list[Iterable[Any]] = [repeat(None, len(columns[self._keys[0]]))]
         for key in self._kind_keys:  # 1, 1.0 and true are equal in Python, but not as labels

@@ -76,8 +76,9 @@ class TargetResolver:
         return self._named_target(label)
 
     def _object_target(self, label: Mapping[Any, Any]) -> Target | None:
-        """The target of a label that is an object: weights by option, or a wrapper around 'probabilities', 'noul' or
-        'label'.
+        """The target of a label that is an object.
+
+        It holds weights by option, or has the label under 'probabilities', 'noul' or 'label'.
         """
         weights = decoded(label.get("probabilities"))
         if isinstance(weights, dict | Mapping):

@@ -50,8 +50,9 @@ def _lookalikes(categories: Iterable[str]) -> list[Note]:
 
 
 def _metrics(result: Evaluation, view: View) -> list[Block]:
-    """The main table: the overall metrics, any baselines, and a section for each grouping, with the user's fields
-    first.
+    """The main table: the overall metrics, any baselines, and a section for each grouping.
+
+    The user's own fields come first.
     """
     sections = [grouping(FIELD_PREFIX + field) for field in result.get("by_field", ())]
     left_out = (OVERALL, OPTION) if result["by_category"] else (OVERALL, OPTION, QUESTION)

@@ -1,10 +1,10 @@
 """A run's answers, as columns."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -12,8 +12,6 @@ import orjson
 from clef_cli.ragged import Bools, Doubles, Ints, Ragged, renumber
 from clef_cli.schema.provenance import Origin, fingerprint
 from clef_cli.schema.questions import TYPES, Question
-
-Item = TypeVar("Item", bound=Hashable)
 
 Counts = dict[str, dict[str, int]]  # of answers and of labels: how many were read, and how many ended in each place
 
@@ -195,13 +193,8 @@ class Labels:
         return fingerprint(digest.hexdigest())
 
 
-def codes_of(items: Iterable[Item], known: dict[Item, int]) -> Ints:
-    """Each item's number in `known`. A new item is added to `known` with the next number."""
-    return np.array([known.setdefault(item, len(known)) for item in items], np.int64)
-
-
 def _numbered(names: list[str]) -> tuple[list[str], Ints]:
     """The distinct names in order of appearance, and each name's index among them."""
     known: dict[str, int] = {}
-    codes = codes_of(names, known)
+    codes = np.array([known.setdefault(name, len(known)) for name in names], np.int64)
     return list(known), codes

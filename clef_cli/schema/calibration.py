@@ -90,8 +90,9 @@ class Calibration:
 
     @cached_property
     def mark(self) -> str:
-        """The `calibration` field of the predictions that it shapes: its fingerprint, and the hash of the labels it was
-        fitted to.
+        """The `calibration` field that it gives to predictions.
+
+        That is its fingerprint, followed by the hash of the labels that it was fitted to.
         """
         return self.digest() + (f"/{self.fitted_on.labels}" if self.fitted_on else "")
 
@@ -118,8 +119,9 @@ class Calibration:
 
 
 def _difference(one: Origin, other: Origin) -> tuple[str, str] | None:
-    """Describe the first part, such as the head, that both origins name and in which they differ; None if there is
-    none.
+    """Find a part, such as the head, in which two origins differ.
+
+    The result describes that part in each. A part that only one of them names is not a difference.
     """
     # A server's name for its model cannot be compared with a head's fingerprint.
     comparable = one.model and other.model and is_fingerprint(one.model) == is_fingerprint(other.model)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from clef_cli.ragged import Doubles
 from clef_cli.schema.answers import Answers
 from clef_cli.schema.calibration import Calibration, FittedOn
+from clef_cli.schema.hashes import short_hash
 
 Hashes = NDArray[Any]  # of uint64
 
@@ -74,7 +75,7 @@ def _record_hashes(answers: Answers) -> set[str]:
 
 
 def _record_hash(identifier: str, state_hash: str) -> str:
-    return hashlib.sha256(f"{state_hash} {identifier}".encode()).hexdigest()[:_DIGITS]
+    return short_hash(f"{state_hash} {identifier}".encode(), _DIGITS)
 
 
 def _places(records: Hashes, questions: Hashes) -> Hashes:

@@ -16,19 +16,19 @@ _TOKENS_PREFIX = "tokens:"
 def state_hash(state: Any) -> str:
     """The hash of a state, which is text or any JSON."""
     text = state if isinstance(state, str) else _canonical(state)
-    return TEXT_PREFIX + _hexadecimal(text.encode(errors="surrogatepass"), 16)
+    return TEXT_PREFIX + short_hash(text.encode(errors="surrogatepass"), 16)
 
 
 def tokens_hash(input_ids: Ints) -> str:
     """What stands in for `state_hash` in a record that has none."""
-    return _TOKENS_PREFIX + _hexadecimal(input_ids.tobytes(), 16)
+    return _TOKENS_PREFIX + short_hash(input_ids.tobytes(), 16)
 
 
 def question_hash(question: Question, instructions: Any, descriptions: Mapping[str, Any]) -> str:
     """The hash of a question's type, instructions and criteria, whatever the order of its options."""
     shown = question.id if instructions in (None, "") else instructions  # the model sees the id in their place
     criteria = {option: descriptions.get(option) for option in question.options}
-    return _hexadecimal(_canonical([question.type, shown, criteria]).encode(), 12)
+    return short_hash(_canonical([question.type, shown, criteria]).encode(), 12)
 
 
 def _canonical(value: Any) -> str:
@@ -39,5 +39,6 @@ def _canonical(value: Any) -> str:
         return repr(value)
 
 
-def _hexadecimal(content: bytes, digits: int) -> str:
+def short_hash(content: bytes, digits: int) -> str:
+    """The first hexadecimal digits of the SHA-256 of `content`."""
     return hashlib.sha256(content).hexdigest()[:digits]

@@ -314,8 +314,9 @@ class RecordReader:
     def _lexical(
         self, fields: Fields, packed: Matrix | None, token_ids: Ints, schema: RecordQuestions, spans: Ints
     ) -> Matrix | LmHeadRows:
-        """Where the options' lexical vectors come from: the lm_head that the user gave, the record's array, or the
-        model's lm_head.
+        """Choose where the options' lexical vectors come from.
+
+        An lm_head that the user gave comes first, then the record's own array, then the model's lm_head.
         """
         given = fields.get("lexical")
         if self.model.given_lm_head or (given is None and packed is None):
